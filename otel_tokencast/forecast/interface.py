@@ -1,0 +1,60 @@
+"""What the run tracker asks of a forecaster. Importing this module loads no model."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from otel_tokencast.cost.rates import Rates
+from otel_tokencast.steps import LlmCall, ToolCall
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """A forecast of tokens, with its 90% interval."""
+
+    tokens: int
+    low: int
+    high: int
+    cold: bool  # too few runs of this agent have been seen for the forecast to be fitted to it
+
+
+class Remaining(NamedTuple):
+    """Task Update: what one context will still spend after its latest call."""
+
+    tokens: int
+    low: int
+    high: int
+    likely_floor: int  # the stopping quantile: a run is forecast over budget when even this would pass it
+    usd_per_token: float | None  # the price of the expected mix of input, cache and output
+    cold: bool
+
+
+class CallOutlook(Protocol):
+    """One LLM call in flight."""
+
+    def estimate(self, output_tokens: int) -> Estimate:
+        """The call's tokens, input included. Call Start with 0, In-call Update with what has streamed."""
+
+
+class Outlook(Protocol):
+    """Follows one context: an agent's own calls, without those of its sub-agents."""
+
+    def task_start(self, model: str | None, task: str | None) -> Estimate | None:
+        """Task Start: the total, asked before the first call is observed."""
+
+    def call_start(self, model: str | None, input_tokens: int | None) -> CallOutlook | None:
+        """Begin forecasting the next call. Without `input_tokens` its input is forecast too."""
+
+    def call_ended(self, call: LlmCall, rates: Rates | None) -> None: ...
+
+    def tool_ended(self, tool: ToolCall, repeated: bool) -> None: ...
+
+    def remaining(self) -> Remaining | None: ...
+
+    def close(self) -> None:
+        """The context ran to its end, so it can be learned from. Not called for an evicted run."""
+
+
+class Forecaster(Protocol):
+    """Holds no lock of its own: the tracker's caller lets in one thread at a time."""
+
+    def open(self, agent: str | None) -> Outlook: ...

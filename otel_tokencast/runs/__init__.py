@@ -1,0 +1,1 @@
+"""Rebuilds runs from spans. Nothing here knows of the OpenTelemetry SDK."""

@@ -1,0 +1,37 @@
+"""A whole run as the file commands show it. The live processor keeps nothing this large."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from otel_tokencast.attributes import AttributeValue
+from otel_tokencast.spans import Attributes
+
+
+@dataclass(slots=True)
+class StepRecord:
+    """One step, with the run's last word on it."""
+
+    index: int
+    kind: Literal["llm", "tool", "entry"]  # an entry is an item of a step list
+    name: str | None  # the model, the tool, or an entry's role and tool
+    start: int | None = None  # nanoseconds since the epoch
+    end: int | None = None
+    tokens: int | None = None
+    cost_usd: float | None = None
+    failed: bool = False
+    repeated: bool = False
+    in_tail: bool = False
+    # What the processor writes on this step's span as it ends: the forecast, the alerts, the run so far.
+    attributes: dict[str, AttributeValue] = field(default_factory=dict)
+    # Only when text is asked for: the user's message or the tool's arguments, and the reply or result.
+    input_text: str | None = None
+    output_text: str | None = None
+
+
+@dataclass(slots=True)
+class RunRecord:
+    attributes: dict[str, AttributeValue]  # those of the closing span
+    steps: list[StepRecord]
+    trace_id: int | None = None
+    labels: Attributes = field(default_factory=dict)  # the closing span's own attributes, to group runs by
+    placeholder_price: bool = False  # a step list priced at the default, for want of a model

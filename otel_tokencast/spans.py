@@ -1,0 +1,25 @@
+"""A span as plain data, the same whether it comes from the SDK or from a file."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Attributes = Mapping[str, Any]
+Event = tuple[str, Attributes]
+
+
+@dataclass(slots=True)
+class Span:
+    trace_id: int
+    span_id: int
+    parent_id: int | None
+    name: str
+    start: int  # nanoseconds since the epoch
+    end: int
+    attributes: Attributes
+    scope: str = ""  # the name of the instrumentation scope
+    failed: bool = False  # the status is ERROR
+    status_message: str = ""
+    events: Sequence[Event] = ()
+    remote_parent: bool = False  # the parent ran in another process
+    dropped_attributes: int = 0

@@ -1,0 +1,47 @@
+"""What a span says about one LLM call or tool call, in no convention's spelling.
+
+These objects hold the user's text. They live only while a span ends: keep numbers and hashes, never them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+UsageSource = Literal["reported", "tiktoken", "estimate", "missing"]
+Finish = Literal["tool_call", "stop", "length", "other"]
+
+
+@dataclass(slots=True)
+class Usage:
+    input: int  # cache reads and writes included
+    output: int  # reasoning included
+    cache_read: int | None = None
+    cache_write: int | None = None
+    reasoning: int | None = None
+    source: UsageSource = "reported"
+
+
+@dataclass(slots=True)
+class ToolCall:
+    """A tool call that ran, or one that a model asked for, which has no result yet."""
+
+    name: str | None
+    call_id: str | None = None
+    arguments: str | None = None  # as recorded, usually JSON; None when not recorded
+    result: str | None = None  # None when not recorded
+    failed: bool = False
+    error_type: str | None = None  # `error.type`, or the exception's class
+
+
+@dataclass(slots=True)
+class LlmCall:
+    model: str | None
+    provider: str | None = None
+    usage: Usage | None = None
+    response_id: str | None = None
+    finish: Finish | None = None
+    reply: str | None = None  # the output's text: "" when it has none, None when output is not recorded
+    requests: Sequence[ToolCall] = ()  # the tool calls in the output
+    # The user message that this call answers. None when the call follows a tool, or input is not recorded.
+    user_text: str | None = None
+    request_model: str | None = None  # the name that was asked for, which may be a deployment's
