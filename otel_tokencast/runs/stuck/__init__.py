@@ -1,0 +1,5 @@
+"""The stuck verdict: the run is failing now and is not recovering."""
+
+from otel_tokencast.runs.stuck.watch import Stuck, StuckWatch
+
+__all__ = ["Stuck", "StuckWatch"]
