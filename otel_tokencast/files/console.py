@@ -1,0 +1,64 @@
+"""A span as the Python SDK's console exporter prints it."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from otel_tokencast.files import fields
+from otel_tokencast.files.errors import Malformed, excerpt
+from otel_tokencast.files.saved import SavedSpan, process_of
+from otel_tokencast.spans import Span
+
+# The exporter shares standard output with the program, so its spans are picked out of other text.
+SIGNATURE = re.compile(r'\n    "context": \{\n        "trace_id": "0x')
+OPENING = re.compile(r'\{\s*"name":|^\{\s*\Z', re.MULTILINE)
+REMNANT = re.compile(r'"parent_id":\s*(?:null|"0x)|^\s+"links": \[', re.MULTILINE)
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def is_span(document: Any) -> bool:
+    return isinstance(document, dict) and "context" in document and "start_time" in document
+
+
+def span(raw: dict[str, Any]) -> SavedSpan:
+    context = fields.mapping(raw["context"], "context")
+    status = fields.mapping(raw.get("status"), "status")
+    resource = fields.mapping(raw.get("resource"), "resource")
+    scope = fields.mapping(raw.get("instrumentation_scope"), "instrumentation_scope")
+    read = Span(
+        trace_id=fields.identifier(context.get("trace_id"), "trace_id"),
+        span_id=fields.identifier(context.get("span_id"), "span_id"),
+        parent_id=fields.parent_identifier(raw.get("parent_id"), "parent_id"),
+        name=fields.text(raw.get("name"), "name"),
+        start=_nanoseconds(raw["start_time"], "start_time"),
+        end=_nanoseconds(raw.get("end_time") or raw["start_time"], "end_time"),
+        attributes=_attributes(raw.get("attributes")),
+        scope=fields.text(scope.get("name"), "a scope's name"),
+        failed=status.get("status_code") == "ERROR",
+        status_message=fields.text(status.get("description"), "description"),
+        events=[
+            (fields.text(event.get("name"), "an event's name"), _attributes(event.get("attributes")))
+            for event in fields.objects(raw.get("events"), "events")
+        ],
+    )
+    kind = fields.text(raw.get("kind"), "kind").removeprefix("SpanKind.").lower()
+    return SavedSpan(read, process_of(_attributes(resource.get("attributes", resource))), kind)
+
+
+def _attributes(raw: Any) -> dict[str, Any]:
+    attributes = fields.mapping(raw, "attributes")
+    fields.check_nesting(attributes)
+    return {
+        key: tuple(value) if isinstance(value, list) else value
+        for key, value in attributes.items()
+        if value is not None
+    }
+
+
+def _nanoseconds(value: Any, name: str) -> int:
+    try:
+        time = datetime.fromisoformat(value)
+    except (TypeError, ValueError):
+        raise Malformed(f"{name} must be an ISO 8601 time, not {excerpt(value)}") from None
+    return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1) * 1000

@@ -1,0 +1,22 @@
+class InputError(Exception):
+    """Input that cannot be read. The message is one line with the file, the place and the cause."""
+
+
+class Malformed(Exception):
+    """The cause alone. Whoever knows the file and the place turns it into an `InputError`."""
+
+    def __init__(self, cause: str, place: str = "") -> None:
+        super().__init__(cause)
+        self.place = place
+
+
+class NotTraces(Malformed):
+    """The content is of no format we know, as opposed to a damaged one."""
+
+
+def excerpt(value: object) -> str:
+    """A value from the input, short enough for a message."""
+    if isinstance(value, dict | list):
+        return "an object" if isinstance(value, dict) else "a list"
+    text = "null" if value is None else repr(value[:60] if isinstance(value, str) else value)
+    return text if len(text) <= 50 else text[:47] + "..."

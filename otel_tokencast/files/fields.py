@@ -1,0 +1,95 @@
+"""Checked fields of parsed JSON, in the spellings that real files use."""
+
+import base64
+import re
+from decimal import Decimal
+from typing import Any
+
+from otel_tokencast.files import limits
+from otel_tokencast.files.errors import Malformed, excerpt
+
+_HEX = re.compile(r"(?:0x)?[0-9a-fA-F]{1,32}")
+_NUMBER = re.compile(r"\s*[-+]?\d{1,30}(\.\d{0,30})?([eE][-+]?\d{1,2})?\s*")
+
+TOO_DEEP = f"a value is nested more than {limits.NESTING} levels deep, which is the limit"
+
+
+def mapping(value: Any, name: str) -> dict[str, Any]:
+    if isinstance(value, dict):
+        return value
+    if value is None:
+        return {}
+    raise Malformed(f"{name} must be an object, not {excerpt(value)}")
+
+
+def objects(value: Any, name: str) -> list[dict[str, Any]]:
+    if value is None:
+        return []
+    if not isinstance(value, list):
+        raise Malformed(f"{name} must be a list, not {excerpt(value)}")
+    for item in value:
+        if not isinstance(item, dict):
+            raise Malformed(f"{name} must hold objects, not {excerpt(item)}")
+    return value
+
+
+def text(value: Any, name: str) -> str:
+    if isinstance(value, dict | list):
+        raise Malformed(f"{name} must be text, not {excerpt(value)}")
+    return "" if value is None else str(value)
+
+
+def integer(value: Any, name: str) -> int:
+    if type(value) is int:
+        return value
+    if isinstance(value, str) and value.isdecimal() and len(value) <= 30:
+        return int(value)
+    if isinstance(value, str | float) and _NUMBER.fullmatch(str(value)):
+        number = Decimal(str(value))
+        if number == int(number):
+            return int(number)
+    raise Malformed(f"{name} must be a whole number, not {excerpt(value)}")
+
+
+def real(value: Any, name: str) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise Malformed(f"{name} must be a number, not {excerpt(value)}") from None
+
+
+def truth(value: Any) -> bool:
+    return value.strip().lower() in ("true", "1") if isinstance(value, str) else bool(value)
+
+
+def identifier(value: Any, name: str) -> int:
+    """A trace or span id in hex, where Jaeger and Tempo drop leading zeros, or in base64."""
+    if isinstance(value, str):
+        # Unpadded base64 of 8 or 16 bytes is all hex digits less than once in 100,000 ids.
+        if _HEX.fullmatch(value):
+            return int(value, 16)
+        try:
+            raw = base64.b64decode(value.rstrip("=") + "=" * (-len(value.rstrip("=")) % 4), b"-_", True)
+        except ValueError:
+            raw = b""
+        if len(raw) in (8, 16):
+            return int.from_bytes(raw)
+    raise Malformed(f"{name} must be an id in hex or base64, not {excerpt(value)}")
+
+
+def parent_identifier(value: Any, name: str) -> int | None:
+    return (identifier(value, name) or None) if value else None
+
+
+def check_nesting(value: Any) -> None:
+    level = [value]
+    for _ in range(limits.NESTING + 1):
+        level = [
+            child
+            for item in level
+            if isinstance(item, dict | list)
+            for child in (item.values() if isinstance(item, dict) else item)
+        ]
+        if not level:
+            return
+    raise Malformed(TOO_DEEP)

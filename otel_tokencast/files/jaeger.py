@@ -1,0 +1,93 @@
+"""A trace in the JSON of Jaeger's UI and query API, mapped back to the OpenTelemetry span it was."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from otel_tokencast.files import fields
+from otel_tokencast.files.errors import Malformed, excerpt
+from otel_tokencast.files.saved import SavedSpan, process_of
+from otel_tokencast.spans import Event, Span
+
+# Jaeger has no arrays, and stores them as JSON text.
+_ARRAYS = ("gen_ai.response.finish_reasons", "gen_ai.request.stop_sequences")
+
+
+def trace_spans(trace: dict[str, Any]) -> Iterator[SavedSpan]:
+    processes = fields.mapping(trace.get("processes"), "processes")
+    for number, raw in enumerate(fields.objects(trace.get("spans"), "spans"), 1):
+        try:
+            process = raw.get("process") or processes.get(fields.text(raw.get("processID"), "processID"))
+            yield _span(raw, fields.mapping(process, "process"))
+        except Malformed as error:
+            raise Malformed(f"span {number} ({excerpt(raw.get('operationName'))}): {error}") from None
+
+
+def _span(raw: dict[str, Any], process: dict[str, Any]) -> SavedSpan:
+    tags = _tags(raw.get("tags"))
+    trace_id = fields.identifier(raw.get("traceID"), "traceID")
+    start = fields.integer(raw.get("startTime"), "startTime") * 1000
+    status = str(tags.pop("otel.status_code", "")).upper()
+    flagged = fields.truth(tags.pop("error")) if str(tags.get("error")).lower() == "true" else False
+    scope = tags.pop("otel.scope.name", tags.pop("otel.library.name", ""))
+    kind = str(tags.pop("span.kind", ""))
+    message = str(tags.pop("otel.status_description", ""))
+    dropped = fields.integer(tags.pop("otel.dropped_attributes_count", 0), "otel.dropped_attributes_count")
+    span = Span(
+        trace_id=trace_id,
+        span_id=fields.identifier(raw.get("spanID"), "spanID"),
+        parent_id=_parent(raw, trace_id),
+        name=fields.text(raw.get("operationName"), "operationName"),
+        start=start,
+        end=start + fields.integer(raw.get("duration") or 0, "duration") * 1000,
+        attributes=tags,
+        scope=str(scope),
+        failed=flagged or status == "ERROR",
+        status_message=message,
+        events=[_event(log) for log in fields.objects(raw.get("logs"), "logs")],
+        dropped_attributes=dropped,
+    )
+    resource = _tags(process.get("tags")) | {"service.name": process.get("serviceName")}
+    return SavedSpan(span, process_of(resource), kind)
+
+
+def _parent(raw: dict[str, Any], trace_id: int) -> int | None:
+    """Links are references too, so the parent is the first CHILD_OF in the same trace."""
+    references = [
+        reference
+        for reference in fields.objects(raw.get("references"), "references")
+        if fields.identifier(reference.get("traceID") or raw["traceID"], "traceID") == trace_id
+    ]
+    references.sort(key=lambda reference: reference.get("refType") == "FOLLOWS_FROM")
+    parent = references[0].get("spanID") if references else raw.get("parentSpanID")
+    return fields.parent_identifier(parent, "a reference's spanID")
+
+
+def _event(log: dict[str, Any]) -> Event:
+    attributes = _tags(log.get("fields"))
+    return str(attributes.pop("event", "")), attributes
+
+
+def _tags(tags: Any) -> dict[str, Any]:
+    return {
+        (key := fields.text(tag.get("key"), "a tag's key")): _value(key, tag.get("type"), tag["value"])
+        for tag in fields.objects(tags, "tags")
+        if tag.get("value") is not None
+    }
+
+
+def _value(key: str, kind: Any, value: Any) -> Any:
+    if kind == "int64":
+        return fields.integer(value, key)
+    if kind == "float64":
+        return fields.real(value, key)
+    if kind == "bool":
+        return fields.truth(value)
+    if key in _ARRAYS and isinstance(value, str) and value.startswith("["):
+        try:
+            value = json.loads(value)
+        except ValueError:
+            return value
+    if isinstance(value, dict | list):
+        fields.check_nesting(value)
+    return tuple(value) if isinstance(value, list) else value

@@ -1,0 +1,11 @@
+"""What the readers refuse. docs/files.md states these figures."""
+
+MIB = 1 << 20
+
+DOCUMENT_SIZE = 256 * MIB  # one JSON value, one line or one protobuf message
+TRACE_SIZE = 1024 * MIB
+NESTING = 100  # of an attribute's value, a message or a tool's arguments
+
+# Real traces shrink 5 to 50 times. A small file may shrink any amount.
+GZIP_RATIO = 200
+GZIP_RATIO_FROM = 64 * MIB

@@ -1,0 +1,123 @@
+"""OTLP/JSON, with the older and the snake_case field names, and Tempo's `batches`."""
+
+import base64
+from collections.abc import Iterator
+from typing import Any
+
+from otel_tokencast.files import fields, limits
+from otel_tokencast.files.errors import Malformed, excerpt
+from otel_tokencast.files.saved import Process, SavedSpan, process_of
+from otel_tokencast.spans import Span
+
+REQUEST_KEYS = ("resourceSpans", "resource_spans", "batches")
+SCOPE_KEYS = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "instrumentation_library_spans")
+
+KNOWS_IF_REMOTE = 0x100
+IS_REMOTE = 0x200
+
+_KINDS = {"2": "server", "SERVER": "server", "3": "client", "CLIENT": "client"}
+
+
+def request_spans(request: dict[str, Any]) -> Iterator[SavedSpan]:
+    for batch in fields.objects(_first(request, *REQUEST_KEYS), "resourceSpans"):
+        yield from batch_spans(batch)
+
+
+def batch_spans(batch: dict[str, Any]) -> Iterator[SavedSpan]:
+    resource = fields.mapping(batch.get("resource"), "resource")
+    process = process_of(_attributes(resource.get("attributes")))
+    for group in fields.objects(_first(batch, *SCOPE_KEYS), "scopeSpans"):
+        scope = _first(group, "scope", "instrumentationLibrary", "instrumentation_library")
+        scope_name = fields.text(fields.mapping(scope, "scope").get("name"), "a scope's name")
+        for number, raw in enumerate(fields.objects(group.get("spans"), "spans"), 1):
+            try:
+                yield _span(raw, scope_name, process)
+            except Malformed as error:
+                raise Malformed(f"span {number} ({excerpt(raw.get('name'))}): {error}") from None
+
+
+def _first(raw: dict[str, Any], *keys: str) -> Any:
+    for key in keys:
+        if (value := raw.get(key)) is not None:
+            return value
+    return None
+
+
+def _enum(value: Any, prefix: str) -> str:
+    return fields.text(value, "a kind or status code").upper().removeprefix(prefix).removesuffix(".0")
+
+
+def _span(raw: dict[str, Any], scope: str, process: Process) -> SavedSpan:
+    status = fields.mapping(raw.get("status"), "status")
+    flags = fields.integer(raw.get("flags") or 0, "flags")
+    dropped = _first(raw, "droppedAttributesCount", "dropped_attributes_count")
+    start = _first(raw, "startTimeUnixNano", "start_time_unix_nano")
+    end = _first(raw, "endTimeUnixNano", "end_time_unix_nano")
+    span = Span(
+        trace_id=fields.identifier(_first(raw, "traceId", "trace_id"), "traceId"),
+        span_id=fields.identifier(_first(raw, "spanId", "span_id"), "spanId"),
+        parent_id=fields.parent_identifier(_first(raw, "parentSpanId", "parent_span_id"), "parentSpanId"),
+        name=fields.text(raw.get("name"), "name"),
+        start=fields.integer(start or 0, "startTimeUnixNano"),
+        end=fields.integer(end or start or 0, "endTimeUnixNano"),
+        attributes=_attributes(raw.get("attributes")),
+        scope=scope,
+        failed=_enum(status.get("code"), "STATUS_CODE_") in ("2", "ERROR"),
+        status_message=fields.text(status.get("message"), "status.message"),
+        events=[
+            (fields.text(event.get("name"), "an event's name"), _attributes(event.get("attributes")))
+            for event in fields.objects(raw.get("events"), "events")
+        ],
+        remote_parent=bool(flags & IS_REMOTE),
+        dropped_attributes=fields.integer(dropped or 0, "droppedAttributesCount"),
+    )
+    kind = "" if flags & KNOWS_IF_REMOTE else _KINDS.get(_enum(raw.get("kind"), "SPAN_KIND_"), "")
+    return SavedSpan(span, process, kind)
+
+
+def _attributes(pairs: Any, depth: int = 0) -> dict[str, Any]:
+    attributes = {}
+    for pair in fields.objects(pairs, "attributes"):
+        key = pair.get("key", "")
+        if not isinstance(key, str):
+            raise Malformed(f"an attribute's key must be text, not {excerpt(key)}")
+        value = _value(pair.get("value"), key, depth)
+        if value is not None or depth:
+            attributes[key] = value
+    return attributes
+
+
+def _value(wrapped: Any, key: str, depth: int) -> Any:
+    if not isinstance(wrapped, dict):
+        if wrapped is None:
+            return None
+        raise Malformed(f'the value of {excerpt(key)} must be an object such as {{"stringValue": ...}}')
+    if depth > limits.NESTING:
+        raise Malformed(fields.TOO_DEEP)
+    for kind, value in wrapped.items():
+        if value is None:
+            continue
+        match kind:
+            case "stringValue" | "string_value":
+                return value if type(value) is str else fields.text(value, key)
+            case "intValue" | "int_value":
+                return fields.integer(value, key)
+            case "doubleValue" | "double_value":
+                return fields.real(value, key)
+            case "boolValue" | "bool_value":
+                return fields.truth(value)
+            case "arrayValue" | "array_value":
+                items = fields.objects(fields.mapping(value, key).get("values"), key)
+                return tuple(_value(item, key, depth + 1) for item in items)
+            case "kvlistValue" | "kvlist_value":
+                return _attributes(fields.mapping(value, key).get("values"), depth + 1)
+            case "bytesValue" | "bytes_value":
+                return _bytes_value(value, key)
+    return None
+
+
+def _bytes_value(value: Any, key: str) -> bytes:
+    try:
+        return base64.b64decode(value + "==", b"-_")
+    except (TypeError, ValueError):
+        raise Malformed(f"{key} must be base64, not {excerpt(value)}") from None

@@ -1,0 +1,52 @@
+"""A span as a file holds it, and how the pieces of a trace become whole."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from otel_tokencast.spans import Attributes, Span
+
+# A Collector may add other attributes to some batches of a process and not to the rest.
+_PROCESS_KEYS = (
+    "service.name",
+    "service.namespace",
+    "service.instance.id",
+    "host.name",
+    "container.id",
+    "k8s.pod.name",
+    "process.pid",
+)
+
+Process = tuple[str | None, ...]
+
+
+class SavedSpan(NamedTuple):
+    span: Span
+    process: Process = ()
+    kind: str = ""  # "client" or "server", and only where the file doesn't say whether the parent is remote
+
+
+def process_of(resource: Attributes) -> Process:
+    return tuple(str(resource[key]) if key in resource else None for key in _PROCESS_KEYS)
+
+
+def whole_trace(pieces: Iterable[SavedSpan]) -> list[Span]:
+    """Each span once, with the parents that ran in another process marked."""
+    by_id: dict[int, SavedSpan] = {}
+    for piece in pieces:
+        known = by_id.get(piece.span.span_id)
+        if known is None or piece.span.end > known.span.end:
+            by_id[piece.span.span_id] = piece
+    for child in by_id.values():
+        parent = by_id.get(child.span.parent_id) if child.span.parent_id is not None else None
+        if parent and _crosses_processes(parent, child):
+            child.span.remote_parent = True
+    return [piece.span for piece in by_id.values()]
+
+
+def _crosses_processes(parent: SavedSpan, child: SavedSpan) -> bool:
+    if parent.kind == "client" and child.kind == "server":
+        return True
+    return parent.process != child.process and any(
+        ours is not None and theirs is not None and ours != theirs
+        for ours, theirs in zip(parent.process, child.process, strict=False)
+    )

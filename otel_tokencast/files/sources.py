@@ -1,0 +1,109 @@
+"""From the paths a user names to streams of unpacked bytes."""
+
+import gzip
+import io
+import os
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from otel_tokencast.files import limits
+from otel_tokencast.files.errors import InputError, Malformed
+
+STDIN = "-"
+HEAD_SIZE = 4096
+
+Paths = Iterable[str | os.PathLike[str]]
+
+
+class Source(NamedTuple):
+    path: str
+    size: int
+    in_folder: bool = False
+
+    @property
+    def name(self) -> str:
+        return "standard input" if self.path == STDIN else self.path
+
+
+def find_sources(paths: Paths) -> list[Source]:
+    """Each file once, in the order given, with a folder's files in the order of their names."""
+    sources: dict[str, Source] = {}
+    for path in map(os.fspath, paths):
+        try:
+            if path == STDIN:
+                found = [Source(STDIN, 0)]
+            elif os.path.isdir(path):
+                found = list(_folder(path))
+            else:
+                found = [Source(path, os.path.getsize(path))]
+        except OSError as error:
+            raise InputError(f"{error.filename or path}: {error.strerror}") from None
+        if not found:
+            raise InputError(f"{path}: the folder has no files")
+        for source in found:
+            sources.setdefault(os.path.realpath(source.path), source)
+    return list(sources.values())
+
+
+def _folder(path: str) -> Iterator[Source]:
+    for child in sorted(Path(path).iterdir()):
+        if child.name.startswith("."):
+            continue
+        if child.is_file():
+            yield Source(str(child), child.stat().st_size, in_folder=True)
+        elif child.is_dir() and not child.is_symlink():
+            yield from _folder(str(child))
+
+
+class _Tapped(io.RawIOBase):
+    """Shows its first bytes before they are read, which a pipe cannot, and tells how many have passed."""
+
+    def __init__(self, stream: IO[bytes] | gzip.GzipFile, on_read: Callable[[int], None]) -> None:
+        self._stream = stream
+        self._on_read = on_read
+        self.head = self._unread = stream.read(HEAD_SIZE)
+        self.passed = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = min(len(buffer), limits.MIB)
+        data, self._unread = self._unread[:size] or self._stream.read(size), self._unread[size:]
+        buffer[: len(data)] = data
+        self.passed += len(data)
+        self._on_read(self.passed)
+        return len(data)
+
+
+@contextmanager
+def open_source(source: Source, on_read: Callable[[int], None]) -> Iterator[tuple[bytes, IO[bytes]]]:
+    """The first bytes, and a stream that starts with them."""
+    try:
+        with ExitStack() as stack:
+            file = sys.stdin.buffer if source.path == STDIN else stack.enter_context(open(source.path, "rb"))
+            stream = _Tapped(file, on_read)
+            if stream.head.startswith(b"\x1f\x8b"):
+                stream = _unpacked(stream)
+            yield stream.head, io.BufferedReader(stream, 1 << 16)
+    except EOFError:
+        raise Malformed("the gzip data is cut short", f"byte {stream.passed}") from None
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise Malformed(f"the gzip data is damaged: {error}") from None
+    except OSError as error:
+        raise Malformed(error.strerror or str(error)) from None
+
+
+def _unpacked(packed: _Tapped) -> _Tapped:
+    def check_ratio(size: int) -> None:
+        if size > limits.GZIP_RATIO_FROM and size > limits.GZIP_RATIO * packed.passed:
+            raise Malformed(
+                f"the gzip data unpacks to over {limits.GZIP_RATIO} times its size, which is the limit; "
+                "if you trust it, unpack it first"
+            )
+
+    return _Tapped(gzip.GzipFile(fileobj=io.BufferedReader(packed)), check_ratio)
