@@ -1,0 +1,148 @@
+# promtool test rules rules.test.yml
+rule_files: [rules.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: the very first stuck span warns, names its runs, and resolves
+    interval: 1m
+    input_series:
+      - series: tokencast_stuck_spans_total{service="shop", kind="cycle", since="1"}
+        values: _x3 1x60
+      - series: tokencast_run_name_flagged_spans_total{service="shop", kind="cycle", flag="stuck", run_name="buyer"}
+        values: _x3 1x60
+      - series: tokencast_run_name_flagged_spans_total{service="shop", kind="cycle", flag="stuck", run_name="seller"}
+        values: _x3 1x60
+      - series: tokencast_run_name_flagged_spans_total{service="bank", kind="cycle", flag="stuck", run_name="teller"}
+        values: _x3 1x60
+    alert_rule_test:
+      - {eval_time: 2m, alertname: TokenCastRunStuck}
+      - eval_time: 3m
+        alertname: TokenCastRunStuck
+        exp_alerts:
+          - exp_labels: {severity: warning, service: shop, kind: cycle}
+            exp_annotations:
+              summary: "An agent run in shop is stuck: cycle"
+              description: Find spans with tokencast.alert.stuck, and read tokencast.alert.stuck_reason.
+              run_names: buyer, seller
+      - {eval_time: 9m, alertname: TokenCastRunStuck}
+
+  - name: the very first span over budget pages, and so does the next one much later
+    interval: 1m
+    input_series:
+      - series: tokencast_over_budget_spans_total{service="shop", since="1"}
+        values: _x3 1x26 2x10
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: TokenCastOverBudget
+        exp_alerts: &over_budget
+          - exp_labels: {severity: page, service: shop}
+            exp_annotations:
+              summary: An agent run in shop is over its budget
+              description: Find spans with tokencast.alert.over_budget. If they keep coming, stop that run.
+              run_names: ""
+      - {eval_time: 29m, alertname: TokenCastOverBudget}
+      - {eval_time: 30m, alertname: TokenCastOverBudget, exp_alerts: *over_budget}
+
+  - name: a restarted Collector that is back at the same count pages again
+    interval: 1m
+    input_series:
+      - series: tokencast_over_budget_spans_total{service="shop", since="1"}
+        values: 1x19 stale
+      - series: tokencast_over_budget_spans_total{service="shop", since="2"}
+        values: _x21 1x10
+    alert_rule_test:
+      - {eval_time: 20m, alertname: TokenCastOverBudget}
+      - {eval_time: 21m, alertname: TokenCastOverBudget, exp_alerts: *over_budget}
+
+  - name: an old count that comes back after failed scrapes pages nobody
+    interval: 1m
+    input_series:
+      - series: tokencast_over_budget_spans_total{service="shop", since="1"}
+        values: 4x9 stale _x29 4x10
+    alert_rule_test:
+      - {eval_time: 40m, alertname: TokenCastOverBudget}
+      - {eval_time: 44m, alertname: TokenCastOverBudget}
+
+  - name: a budget broken during failed scrapes pages once they are back
+    interval: 1m
+    input_series:
+      - series: tokencast_over_budget_spans_total{service="shop", since="1"}
+        values: 4x9 stale _x29 5x10
+    alert_rule_test:
+      - {eval_time: 40m, alertname: TokenCastOverBudget, exp_alerts: *over_budget}
+
+  - name: a forecast over budget warns
+    interval: 1m
+    input_series:
+      - series: tokencast_forecast_over_budget_spans_total{service="shop", since="1"}
+        values: _ 1x20
+      - series: tokencast_run_name_flagged_spans_total{service="shop", flag="forecast_over_budget", run_name="buyer"}
+        values: _ 1x20
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: TokenCastForecastOverBudget
+        exp_alerts:
+          - exp_labels: {severity: warning, service: shop}
+            exp_annotations:
+              summary: An agent run in shop is forecast to go over its budget
+              description: Find spans with tokencast.alert.forecast_over_budget, and decide whether to let the run go on.
+              run_names: buyer
+      - {eval_time: 7m, alertname: TokenCastForecastOverBudget}
+
+  - name: only a sustained, high share of stuck runs pages
+    interval: 1m
+    input_series:
+      # Half of its runs, over two Collectors.
+      - {series: 'tokencast_stuck_runs_total{service="broken", instance="a"}', values: 1+1x40}
+      - {series: 'tokencast_stuck_runs_total{service="broken", instance="b"}', values: 1+1x40}
+      - {series: 'tokencast_runs_total{service="broken", instance="a"}', values: 4+4x40}
+      # More stuck runs than that, but only 5% of its own.
+      - {series: 'tokencast_stuck_runs_total{service="busy"}', values: 5+5x40}
+      - {series: 'tokencast_runs_total{service="busy"}', values: 100+100x40}
+      # Every run at once, then no more.
+      - {series: 'tokencast_stuck_runs_total{service="burst"}', values: 50x40}
+      - {series: 'tokencast_runs_total{service="burst"}', values: 50x40}
+      # One long run that stays stuck.
+      - {series: 'tokencast_stuck_runs_total{service="single"}', values: 1x40}
+      - {series: 'tokencast_stuck_spans_total{service="single"}', values: 10+10x40}
+      - {series: 'tokencast_runs_total{service="single"}', values: 1x40}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: TokenCastManyRunsStuck}
+      - eval_time: 16m
+        alertname: TokenCastManyRunsStuck
+        exp_alerts:
+          - exp_labels: {severity: page, service: broken}
+            exp_annotations:
+              summary: "Agent runs in broken keep getting stuck: 20 in the last 10 minutes"
+              description: Look for a shared cause, such as a tool that is down, or a new prompt or model.
+
+  - name: a Collector that is down, or that leaves spans out, warns
+    interval: 1m
+    input_series:
+      - {series: 'up{job="tokencast", instance="down:8889"}', values: 1 0x5}
+      - {series: 'up{job="other", instance="other:80"}', values: 0x6}
+      - {series: 'otelcol_deltatocumulative_datapoints{job="tokencast", instance="well:8888"}', values: 0+9x6}
+      - {series: 'otelcol_deltatocumulative_datapoints{job="tokencast", instance="full:8888", error="limit"}', values: _x3 7x3}
+      - {series: 'otelcol_receiver_refused_spans{job="tokencast", instance="well:8888"}', values: 0x6}
+      - {series: 'otelcol_receiver_refused_spans{job="tokencast", instance="short:8888"}', values: 0 0 0 9x3}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: TokenCastCollectorDown}
+      - eval_time: 3m
+        alertname: TokenCastCollectorDown
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tokencast, instance: "down:8889"}
+            exp_annotations:
+              summary: Prometheus can't scrape down:8889
+              description: Runs that report to this Collector raise no alerts until it is back.
+      - {eval_time: 2m, alertname: TokenCastCountsIncomplete}
+      - eval_time: 3m
+        alertname: TokenCastCountsIncomplete
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "full:8888"}
+            exp_annotations:
+              summary: The Collector at full:8888 is leaving spans out of its counts
+              description: It has reached a max_streams cap or its memory limit.
+          - exp_labels: {severity: warning, instance: "short:8888"}
+            exp_annotations:
+              summary: The Collector at short:8888 is leaving spans out of its counts
+              description: It has reached a max_streams cap or its memory limit.

@@ -1,0 +1,118 @@
+# Test with: promtool test rules rules.test.yml
+groups:
+  - name: tokencast
+    rules:
+      # increase() misses the first event, since a counter is born at 1. These take each series' latest
+      # value less its value before the window, or all of it where the series is new. That is exact because
+      # collector.yaml never resets a series. The 2h reaches back over failed scrapes and restarts.
+      - record: service_kind:tokencast_stuck_spans:increase5m
+        expr: |
+          sum by (service, kind) (
+            last_over_time(tokencast_stuck_spans_total[5m])
+              - last_over_time(tokencast_stuck_spans_total[2h] offset 5m)
+            or last_over_time(tokencast_stuck_spans_total[5m])
+          )
+      - record: service:tokencast_over_budget_spans:increase5m
+        expr: |
+          sum by (service) (
+            last_over_time(tokencast_over_budget_spans_total[5m])
+              - last_over_time(tokencast_over_budget_spans_total[2h] offset 5m)
+            or last_over_time(tokencast_over_budget_spans_total[5m])
+          )
+      - record: service:tokencast_forecast_over_budget_spans:increase5m
+        expr: |
+          sum by (service) (
+            last_over_time(tokencast_forecast_over_budget_spans_total[5m])
+              - last_over_time(tokencast_forecast_over_budget_spans_total[2h] offset 5m)
+            or last_over_time(tokencast_forecast_over_budget_spans_total[5m])
+          )
+      - record: run_name:tokencast_flagged_spans:increase5m
+        expr: |
+          sum by (service, run_name, flag, kind) (
+            last_over_time(tokencast_run_name_flagged_spans_total[5m])
+              - last_over_time(tokencast_run_name_flagged_spans_total[2h] offset 5m)
+            or last_over_time(tokencast_run_name_flagged_spans_total[5m])
+          )
+      - record: service:tokencast_stuck_runs:increase10m
+        expr: |
+          sum by (service) (
+            last_over_time(tokencast_stuck_runs_total[10m])
+              - last_over_time(tokencast_stuck_runs_total[2h] offset 10m)
+            or last_over_time(tokencast_stuck_runs_total[10m])
+          )
+      - record: service:tokencast_runs:increase10m
+        expr: |
+          sum by (service) (
+            last_over_time(tokencast_runs_total[10m])
+              - last_over_time(tokencast_runs_total[2h] offset 10m)
+            or last_over_time(tokencast_runs_total[10m])
+          )
+
+      - alert: TokenCastRunStuck
+        expr: service_kind:tokencast_stuck_spans:increase5m > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "An agent run in {{ $labels.service }} is stuck: {{ $labels.kind }}"
+          description: Find spans with tokencast.alert.stuck, and read tokencast.alert.stuck_reason.
+          run_names: >-
+            {{ range $i, $run := printf `topk(5, run_name:tokencast_flagged_spans:increase5m{service=%q, flag="stuck", kind=%q} > 0)`
+            $labels.service $labels.kind | query | sortByLabel "run_name" }}{{ if $i }}, {{ end }}{{ $run.Labels.run_name }}{{ end }}
+
+      # A share, so that a busy service doesn't page for its usual few. `for` is longer than the window,
+      # so that one burst doesn't page either.
+      - alert: TokenCastManyRunsStuck
+        expr: |
+          service:tokencast_stuck_runs:increase10m >= 3
+          unless service:tokencast_stuck_runs:increase10m <= 0.2 * service:tokencast_runs:increase10m
+        for: 15m
+        labels:
+          severity: page
+        annotations:
+          summary: "Agent runs in {{ $labels.service }} keep getting stuck: {{ $value }} in the last 10 minutes"
+          description: Look for a shared cause, such as a tool that is down, or a new prompt or model.
+
+      - alert: TokenCastOverBudget
+        expr: service:tokencast_over_budget_spans:increase5m > 0
+        labels:
+          severity: page
+        annotations:
+          summary: An agent run in {{ $labels.service }} is over its budget
+          description: Find spans with tokencast.alert.over_budget. If they keep coming, stop that run.
+          run_names: >-
+            {{ range $i, $run := printf `topk(5, run_name:tokencast_flagged_spans:increase5m{service=%q, flag="over_budget"} > 0)`
+            $labels.service | query | sortByLabel "run_name" }}{{ if $i }}, {{ end }}{{ $run.Labels.run_name }}{{ end }}
+
+      - alert: TokenCastForecastOverBudget
+        expr: service:tokencast_forecast_over_budget_spans:increase5m > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: An agent run in {{ $labels.service }} is forecast to go over its budget
+          description: Find spans with tokencast.alert.forecast_over_budget, and decide whether to let the run go on.
+          run_names: >-
+            {{ range $i, $run := printf `topk(5, run_name:tokencast_flagged_spans:increase5m{service=%q, flag="forecast_over_budget"} > 0)`
+            $labels.service | query | sortByLabel "run_name" }}{{ if $i }}, {{ end }}{{ $run.Labels.run_name }}{{ end }}
+
+      - alert: TokenCastCollectorDown
+        expr: up{job="tokencast"} == 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: Prometheus can't scrape {{ $labels.instance }}
+          description: Runs that report to this Collector raise no alerts until it is back.
+
+      - alert: TokenCastCountsIncomplete
+        expr: |
+          sum by (instance) (
+            increase(otelcol_receiver_refused_spans{job="tokencast"}[10m]) > 0
+            or increase(otelcol_deltatocumulative_datapoints{job="tokencast", error!=""}[10m]) > 0
+            or otelcol_deltatocumulative_datapoints{job="tokencast", error!=""}
+              unless last_over_time(otelcol_deltatocumulative_datapoints[2h] offset 10m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: The Collector at {{ $labels.instance }} is leaving spans out of its counts
+          description: It has reached a max_streams cap or its memory limit.

@@ -1,0 +1,2 @@
+# For each Collector: the counters, then its own telemetry. List every one, never a load balancer before them.
+- targets: ["127.0.0.1:8889", "127.0.0.1:8888"]
