@@ -1,39 +1,67 @@
-"""Follow one agent's steps and say whether it is stuck."""
-
-from typing import NamedTuple
+"""Follow one agent's steps, raise the verdict on evidence, and clear it on recovery."""
 
 from otel_tokencast.config import Sensitivity
+from otel_tokencast.runs.stuck.dialogue import Dialogue
+from otel_tokencast.runs.stuck.history import History
+from otel_tokencast.runs.stuck.tools import judge
+from otel_tokencast.runs.stuck.verdict import LIMITS, Stuck
 from otel_tokencast.steps import LlmCall, ToolCall
 
 
-class Stuck(NamedTuple):
-    kind: str
-    reason: str
-
-
 class StuckWatch:
+    """One for each agent context. `verdict` is what holds now. No text is kept."""
+
+    __slots__ = (
+        "_after_failure",
+        "_dialogue",
+        "_exempt",
+        "_history",
+        "_limits",
+        "_uses_tools",
+        "_waiting",
+        "verdict",
+    )
+
     def __init__(self, sensitivity: Sensitivity, exempt_tools: frozenset[str]) -> None:
         self.verdict: Stuck | None = None
-        self._off = sensitivity == "off"
+        self._limits = LIMITS.get(sensitivity)
         self._exempt = exempt_tools
-        self._errors = self._repeats = 0
-        self._last: tuple[int, int] | None = None
+        self._history = History()
+        self._dialogue = Dialogue()
+        self._uses_tools = self._after_failure = self._waiting = False
 
     def call_ended(self, call: LlmCall) -> None:
+        if self._limits is None:
+            return
         if call.user_text is not None:
-            self.verdict = self._last = None
-            self._errors = self._repeats = 0
+            self._history.new_turn()
+        self._history.expect(sum(request.name not in self._exempt for request in call.requests))
+        stall = self._dialogue.add(
+            call, self._limits, uses_tools=self._uses_tools, after_failure=self._after_failure
+        )
+        self._after_failure = False
+        # A tool loop outlasts the LLM calls that drive it, but not a change of subject.
+        if self.verdict is None or self.verdict.kind == "no_progress" or call.user_text is not None:
+            self.verdict = stall
 
     def tool_ended(self, tool: ToolCall, fingerprint: int | None) -> None:
-        if self._off or tool.name in self._exempt:
+        if self._limits is None or tool.paused:
             return
-        seen = None if fingerprint is None else (fingerprint, hash(tool.result))
-        self._errors = self._errors + 1 if tool.failed else 0
-        self._repeats = self._repeats + 1 if seen is not None and seen == self._last else 1
-        self._last = seen
-        if self._errors >= 4:
-            self.verdict = Stuck("error_streak", f"{self._errors} tool calls failed in a row")
-        elif self._repeats >= 3:
-            self.verdict = Stuck("repeated_call", f"the same tool call was made {self._repeats} times")
+        self._uses_tools = True
+        if tool.name in self._exempt:
+            # One pause between two failures is no recovery. Settling down to wait is.
+            if self._waiting:
+                self.verdict = None
+            self._waiting = True
+            self._after_failure = False
+            self._dialogue.progressed()
+            return
+        history = self._history
+        history.add(tool, fingerprint)
+        self._waiting = False
+        self._after_failure = history.fruitless > 0
+        if history.fruitless or history.stale:
+            self.verdict = judge(history, tool, self._limits) or self.verdict
         else:
+            self._dialogue.progressed()
             self.verdict = None
