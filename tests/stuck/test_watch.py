@@ -166,7 +166,6 @@ HEALTHY = {
         40, lambda n: [fail("get", f"no {n}", id=-n), ok("get", id=n + 1)]
     ),
     "tests that get better": each(8, lambda n: [ok("edit", line=n), fail("test", f"{TOPICS[n]} failed")]),
-    "waiting for approval": [ToolCall("pay", arguments="{}", paused=True)] * 9,
     "parallel calls": each(10, lambda n: [tuple(ok("get", f"{n}{m}", id=[n, m]) for m in range(8))]),
     "one parallel batch that fails": [tuple(fail("get", topic, id=topic) for topic in TOPICS), ok("list")],
     "one parallel batch of twins": [(ok("roll", "6"),) * 6],

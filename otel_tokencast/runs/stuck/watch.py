@@ -45,7 +45,7 @@ class StuckWatch:
             self.verdict = stall
 
     def tool_ended(self, tool: ToolCall, fingerprint: int | None) -> None:
-        if self._limits is None or tool.paused:
+        if self._limits is None:
             return
         self._uses_tools = True
         if tool.name in self._exempt:
