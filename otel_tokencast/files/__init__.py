@@ -1,6 +1,7 @@
 """Reads saved traces, step lists and transcripts, from files, folders or standard input."""
 
 from otel_tokencast.files.errors import InputError
-from otel_tokencast.files.reader import Progress, read_runs, read_traces
+from otel_tokencast.files.loading import Progress
+from otel_tokencast.files.reader import read_runs, read_traces
 
 __all__ = ["InputError", "Progress", "read_runs", "read_traces"]

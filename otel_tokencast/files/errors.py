@@ -1,3 +1,6 @@
+from typing import Self
+
+
 class InputError(Exception):
     """Input that cannot be read. The message is one line with the file, the place and the cause."""
 
@@ -8,6 +11,10 @@ class Malformed(Exception):
     def __init__(self, cause: str, place: str = "") -> None:
         super().__init__(cause)
         self.place = place
+
+    def within(self, place: str) -> Self:
+        self.place = f"{place}, {self.place}" if self.place else place
+        return self
 
 
 class NotTraces(Malformed):

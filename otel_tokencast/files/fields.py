@@ -1,6 +1,7 @@
 """Checked fields of parsed JSON, in the spellings that real files use."""
 
 import base64
+import json
 import re
 from decimal import Decimal
 from typing import Any
@@ -93,3 +94,11 @@ def check_nesting(value: Any) -> None:
         if not level:
             return
     raise Malformed(TOO_DEEP)
+
+
+def compact_json(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else "" if value is None else compact_json(value)

@@ -5,36 +5,144 @@ import json
 from collections.abc import Iterator
 from typing import IO, Any
 
-from otel_tokencast.files import console, jaeger, otlp_json
+from otel_tokencast.files import console, fields, jaeger, limits, otlp_json, step_list, transcript
 from otel_tokencast.files.errors import Malformed, NotTraces, excerpt
 from otel_tokencast.files.json_stream import JsonStream
+from otel_tokencast.files.messages import ITEM_ROLES
 from otel_tokencast.files.saved import SavedSpan
 
-Content = list[SavedSpan]
+Content = list[SavedSpan] | step_list.StepList | transcript.Transcript
+
+_ZSTD = b"\x28\xb5\x2f\xfd"
+_ARCHIVES = {_ZSTD: "zstd", b"PK\x03\x04": "zip", b"\xfd7zXZ": "xz", b"BZh": "bzip2", b"\x1f\x8b": "gzip"}
+_OTHER_SIGNALS = frozenset(
+    {"resourceMetrics", "resourceLogs", "resourceProfiles", "resource_metrics", "resource_logs"}
+)
+_WRAPPERS = ("trace", "traces", "result", "data")  # of Tempo's and Jaeger's query APIs
+_MESSAGE_LISTS = ("messages", "steps", "input")
+_TRANSCRIPT_KEYS = ("tool_calls", "tool_call_id", "function_call", "choices", "stop_reason")
+_FORMATS = "OTLP, a Jaeger or Tempo download, console exporter output, a step list or a transcript"
 
 
 def read_contents(head: bytes, stream: IO[bytes]) -> Iterator[Content]:
-    for line, document in JsonStream(io.TextIOWrapper(stream, json.detect_encoding(head))):
+    _refuse_archives(head)
+    # A request opens with field 1, whose tag is also a line feed. Field 2's tag, 0x12, is never in JSON.
+    if b"\x12" in head and head[0] == 0x0A and head[1] != 0:
+        from otel_tokencast.files import otlp_protobuf
+
+        yield otlp_protobuf.single_request(stream)
+    elif b"\x12" in head and head[4:5] == b"\x0a" and head[0] < 0x20 and head[5:6] != b"\0":
+        from otel_tokencast.files import otlp_protobuf
+
+        yield from otlp_protobuf.framed_requests(stream)
+    else:
+        text = io.TextIOWrapper(stream, json.detect_encoding(head))
         try:
-            yield from _document(document)
+            yield from _json_contents(JsonStream(text))
+        except UnicodeDecodeError as error:
+            cause = f"not {error.encoding.upper()} text ({error.reason}): cut short, or in another encoding"
+            raise Malformed(cause, f"byte {stream.tell() - len(error.object) + error.start}") from None
+
+
+def _refuse_archives(head: bytes) -> None:
+    if head[4:8] == _ZSTD:
+        raise Malformed("the Collector wrote this with `compression: zstd`; export without that setting")
+    kind = next((name for magic, name in _ARCHIVES.items() if head.startswith(magic)), None)
+    if kind or head[257:263] in (b"ustar\0", b"ustar "):
+        raise Malformed(f"this is {kind or 'tar'} data; unpack it first")
+
+
+def _json_contents(stream: JsonStream) -> Iterator[Content]:
+    lone_messages = []  # a step list or a transcript with one message a line
+    for line, document in stream:
+        try:
+            if stream.is_console_output:
+                if console.is_span(document):
+                    yield [console.span(document)]
+            elif not _is_message(document):
+                yield from _document(document)
+            elif stream.characters_read > limits.DOCUMENT_SIZE:
+                raise Malformed(f"the run is over the limit of {limits.DOCUMENT_SIZE // limits.MIB} MiB")
+            else:
+                lone_messages.append(document)
         except Malformed as error:
-            error.place = f"line {line}"
-            raise
+            raise error.within(f"line {line}") from None
+    if lone_messages:
+        yield _conversation(lone_messages, {})
 
 
-def _document(document: Any) -> Iterator[Content]:
+def _document(document: Any, depth: int = 0) -> Iterator[Content]:
+    if depth > limits.NESTING:
+        raise Malformed(fields.TOO_DEEP)
     if isinstance(document, list):
-        for item in document:
-            yield from _document(item)
+        yield from _list(document, depth)
     elif not isinstance(document, dict):
-        raise NotTraces(f"expected a trace, found {excerpt(document)}")
+        raise NotTraces(f"expected {_FORMATS}; found {excerpt(document)}")
     elif any(key in document for key in otlp_json.REQUEST_KEYS):
         yield list(otlp_json.request_spans(document))
-    elif "data" in document:
-        yield from _document(document["data"])
-    elif "spans" in document:
+    elif any(key in document for key in otlp_json.SCOPE_KEYS):
+        yield list(otlp_json.batch_spans(document))
+    elif jaeger.is_trace(document):
         yield list(jaeger.trace_spans(document))
     elif console.is_span(document):
         yield [console.span(document)]
-    else:
-        raise NotTraces("not a trace")
+    elif key := _key_of(document, _MESSAGE_LISTS):
+        items = [*document[key], *_reply(document)]
+        yield _conversation(fields.objects(items, key), document)
+    elif key := _key_of(document, _WRAPPERS, dict):
+        yield from _document(document[key], depth + 1)
+    elif (errors := document.get("errors")) and isinstance(errors, list) and isinstance(errors[0], dict):
+        raise Malformed(f"the backend sent an error in place of a trace: {excerpt(errors[0].get('msg'))}")
+    elif document and _OTHER_SIGNALS.isdisjoint(document):
+        keys = ", ".join(map(excerpt, list(document)[:3]))
+        raise NotTraces(f"expected {_FORMATS}; found an object with {keys}")
+
+
+def _list(items: list[Any], depth: int) -> Iterator[Content]:
+    if any(map(_is_message, items)):
+        yield _conversation(fields.objects(items, "a list of steps or messages"), {})
+        return
+    for number, item in enumerate(items, 1):
+        try:
+            yield from _document(item, depth + 1)
+        except Malformed as error:
+            raise error.within(f"item {number}") if len(items) > 1 else error from None
+
+
+def _key_of(document: dict[str, Any], keys: tuple[str, ...], other: type = list) -> str | None:
+    return next((key for key in keys if isinstance(document.get(key), list | other)), None)
+
+
+def _reply(request: dict[str, Any]) -> list[Any]:
+    """The answer that some logs keep beside the request's messages."""
+    if request.get("choices"):
+        return [{key: request.get(key) for key in ("choices", "id", "model", "usage")}]
+    return output if isinstance(output := request.get("output"), list) else []
+
+
+def _is_message(item: Any) -> bool:
+    if not isinstance(item, dict) or _key_of(item, _MESSAGE_LISTS):
+        return False
+    return "role" in item or "choices" in item or "tool_args" in item or _is_responses_item(item)
+
+
+def _is_responses_item(item: dict[str, Any]) -> bool:
+    return isinstance(item.get("type"), str) and item["type"] in ITEM_ROLES
+
+
+def _conversation(items: list[dict[str, Any]], wrapper: dict[str, Any]) -> Content:
+    """Plain roles and text fit both formats. Alone they are a step list; under `messages`, a transcript."""
+    is_step_list = any(item.get("tool") or item.get("tool_args") is not None for item in items)
+    if not is_step_list and ("messages" in wrapper or "input" in wrapper or any(map(_is_api_message, items))):
+        return transcript.read(items, wrapper)
+    return step_list.read(items)
+
+
+def _is_api_message(item: dict[str, Any]) -> bool:
+    content = item.get("content")
+    return (
+        any(item.get(key) for key in _TRANSCRIPT_KEYS)
+        or isinstance(item.get("usage"), dict)
+        or _is_responses_item(item)
+        or (isinstance(content, list) and any(isinstance(b, dict) and "type" in b for b in content))
+    )

@@ -13,6 +13,10 @@ from otel_tokencast.spans import Event, Span
 _ARRAYS = ("gen_ai.response.finish_reasons", "gen_ai.request.stop_sequences")
 
 
+def is_trace(document: dict[str, Any]) -> bool:
+    return "spans" in document and ("traceID" in document or "processes" in document)
+
+
 def trace_spans(trace: dict[str, Any]) -> Iterator[SavedSpan]:
     processes = fields.mapping(trace.get("processes"), "processes")
     for number, raw in enumerate(fields.objects(trace.get("spans"), "spans"), 1):
@@ -20,7 +24,7 @@ def trace_spans(trace: dict[str, Any]) -> Iterator[SavedSpan]:
             process = raw.get("process") or processes.get(fields.text(raw.get("processID"), "processID"))
             yield _span(raw, fields.mapping(process, "process"))
         except Malformed as error:
-            raise Malformed(f"span {number} ({excerpt(raw.get('operationName'))}): {error}") from None
+            raise error.within(f"span {number} ({excerpt(raw.get('operationName'))})") from None
 
 
 def _span(raw: dict[str, Any], process: dict[str, Any]) -> SavedSpan:
@@ -28,7 +32,6 @@ def _span(raw: dict[str, Any], process: dict[str, Any]) -> SavedSpan:
     trace_id = fields.identifier(raw.get("traceID"), "traceID")
     start = fields.integer(raw.get("startTime"), "startTime") * 1000
     status = str(tags.pop("otel.status_code", "")).upper()
-    flagged = fields.truth(tags.pop("error")) if str(tags.get("error")).lower() == "true" else False
     scope = tags.pop("otel.scope.name", tags.pop("otel.library.name", ""))
     kind = str(tags.pop("span.kind", ""))
     message = str(tags.pop("otel.status_description", ""))
@@ -42,7 +45,7 @@ def _span(raw: dict[str, Any], process: dict[str, Any]) -> SavedSpan:
         end=start + fields.integer(raw.get("duration") or 0, "duration") * 1000,
         attributes=tags,
         scope=str(scope),
-        failed=flagged or status == "ERROR",
+        failed=status == "ERROR" or fields.truth(tags.get("error")),
         status_message=message,
         events=[_event(log) for log in fields.objects(raw.get("logs"), "logs")],
         dropped_attributes=dropped,

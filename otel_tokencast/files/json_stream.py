@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from otel_tokencast.files import console, limits
-from otel_tokencast.files.errors import Malformed, NotTraces, excerpt
+from otel_tokencast.files.errors import Malformed, excerpt
 from otel_tokencast.files.fields import TOO_DEEP
 
 _CHUNK = limits.MIB
@@ -27,6 +27,7 @@ class JsonStream:
         self._text = ""
         self._at = 0
         self._line = 1  # the line of `_at`
+        self.characters_read = 0
         self._read_more()
         self.is_console_output = bool(console.SIGNATURE.search(self._text))
 
@@ -52,7 +53,7 @@ class JsonStream:
     def _parse(self) -> Any:
         if self._text[self._at] not in "{[":
             start = self._text[self._at : self._at + 60].splitlines()[0]
-            raise NotTraces(f"expected JSON or OTLP protobuf, found {excerpt(start)}", f"line {self._line}")
+            raise Malformed(f"expected JSON or OTLP protobuf, found {excerpt(start)}", f"line {self._line}")
         while True:
             try:
                 value, end = _decode(self._text, self._at)
@@ -94,4 +95,5 @@ class JsonStream:
             raise Malformed(_TOO_LARGE, f"line {self._line + (0 if pending else more.count(chr(10)))}")
         self._text = "".join((self._text[self._at :], more, rest_of_line))
         self._at = 0
+        self.characters_read += len(more) + len(rest_of_line)
         return True

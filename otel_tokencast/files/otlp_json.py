@@ -33,7 +33,7 @@ def batch_spans(batch: dict[str, Any]) -> Iterator[SavedSpan]:
             try:
                 yield _span(raw, scope_name, process)
             except Malformed as error:
-                raise Malformed(f"span {number} ({excerpt(raw.get('name'))}): {error}") from None
+                raise error.within(f"span {number} ({excerpt(raw.get('name'))})") from None
 
 
 def _first(raw: dict[str, Any], *keys: str) -> Any:

@@ -1,45 +1,121 @@
-from collections.abc import Callable, Iterator
-from contextlib import closing
-from itertools import chain
-from typing import Any
+"""The second pass: whole traces, and the runs in them."""
+
+import itertools
+import logging
+from collections.abc import Callable, Collection, Iterator
+from typing import TYPE_CHECKING
 
 from otel_tokencast.config import Config
-from otel_tokencast.files.errors import InputError, Malformed
-from otel_tokencast.files.formats import read_contents
-from otel_tokencast.files.saved import whole_trace
-from otel_tokencast.files.sources import Paths, find_sources, open_source
+from otel_tokencast.dialects.roles import conversation_id, stated_role
+from otel_tokencast.files.errors import InputError
+from otel_tokencast.files.loading import Progress, Warn, loaded
+from otel_tokencast.files.sources import Paths, Source, find_sources
+from otel_tokencast.files.step_list import StepList
 from otel_tokencast.files.store import Store
+from otel_tokencast.runs.entries import analyse_entries
 from otel_tokencast.runs.record import RunRecord
+from otel_tokencast.runs.replay import Replay
 from otel_tokencast.spans import Span
 
-Progress = Callable[[str, int, int], None]  # the stage, how much of it is done, and its total
+if TYPE_CHECKING:
+    from otel_tokencast.forecast.interface import Forecaster
+
+ANALYSING = "Analysing"
+_NO_RUN = "no run: no LLM or tool call was found"
+
+_log = logging.getLogger("otel_tokencast").warning
 
 
-def read_traces(paths: Paths, *, progress: Progress | None = None) -> Iterator[list[Span]]:
-    with closing(Store()) as store:
-        for number, source in enumerate(find_sources(paths)):
-            try:
-                with open_source(source, lambda _: None) as (head, stream):
-                    for content in read_contents(head, stream):
-                        store.add_spans(number, content)
-            except Malformed as error:
-                raise InputError(f"{source.name}: {error.place}: {error}") from None
-        for _, pieces in store:
-            yield whole_trace(chain.from_iterable(pieces))
+def _quietly(stage: str, done: int, total: int) -> None:
+    pass
+
+
+def read_traces(paths: Paths, *, progress: Progress | None = None, warn: Warn = _log) -> Iterator[list[Span]]:
+    """All the spans of each trace, once each. Raises `InputError` before the first if a file is bad."""
+    sources = find_sources(paths)
+    with loaded(sources, progress or _quietly, warn) as (store, used):
+        if not used:
+            raise InputError(f"{_names(sources)}: no spans")
+        count = _counter(store, progress)
+        for group in store.groups():
+            count()
+            if isinstance(group.content, StepList):
+                raise InputError(f"{sources[group.sources[0]].name}: a step list has no spans; give traces")
+            yield group.content
 
 
 def read_runs(
     paths: Paths,
     config: Config,
     *,
-    forecaster: Any = None,
+    forecaster: "Forecaster | None" = None,
     steps: bool = True,
     text: bool = False,
     progress: Progress | None = None,
+    warn: Warn = _log,
 ) -> Iterator[RunRecord]:
-    from otel_tokencast.runs.replay import Replay
-
+    """Each run, in the order they first appear. Raises `InputError` if a file is bad or there is no run."""
+    sources = find_sources(paths)
     replay = Replay(config, forecaster, steps=steps, text=text)
-    for spans in read_traces(paths, progress=progress):
-        yield from replay.feed(spans)
-    yield from replay.finish()
+    with loaded(sources, progress or _quietly, warn) as (store, used):
+        runless, partial_traces = set(used), 0
+
+        def found_in(numbers: Collection[int], runs: list[RunRecord]) -> Iterator[RunRecord]:
+            for run in runs:
+                runless.difference_update(numbers)
+                run.source = sources[min(numbers)].name
+                yield run
+
+        count = _counter(store, progress)
+        for group in store.groups():
+            if isinstance(group.content, StepList):
+                runs = [analyse_entries(group.content.entries, config, text=text)]
+            elif joined := _conversation(group.content):
+                store.postpone(group, *joined)
+                continue
+            else:
+                runs = replay.feed(group.content)
+                partial_traces += bool(runs) and _lacks_a_parent(group.content)
+            count()
+            yield from found_in(group.sources, runs + replay.finish())
+
+        # One conversation at a time, so that none is evicted or depends on the order of the files.
+        for groups in store.conversations():
+            numbers: set[int] = set()
+            for group in groups:
+                assert isinstance(group.content, list)
+                numbers.update(group.sources)
+                count()
+                yield from found_in(group.sources, replay.feed(group.content))
+            yield from found_in(numbers, replay.finish())
+
+    if runless == used:
+        raise InputError(f"{_names([sources[number] for number in sorted(used)] or sources)}: {_NO_RUN}")
+    for number in sorted(runless):
+        warn(f"{sources[number].name}: {_NO_RUN}")
+    if partial_traces:
+        traces = "1 trace" if partial_traces == 1 else f"{partial_traces:,} traces"
+        warn(f"a parent span is missing in {traces}, so a run may be partial or split. Is a file missing?")
+
+
+def _counter(store: Store, progress: Progress | None) -> Callable[[], None]:
+    done, total = itertools.count(1), len(store)
+    return lambda: (progress or _quietly)(ANALYSING, next(done), total)
+
+
+def _conversation(spans: list[Span]) -> tuple[str, int] | None:
+    """The conversation and start of a step with no parent here, which joins a run that spans traces."""
+    for span in spans:
+        if (span.parent_id is None or span.remote_parent) and (conversation := conversation_id(span)):
+            role = stated_role(span.name, span.scope, span.attributes)
+            return (conversation, span.start) if role in ("llm", "tool") else None
+    return None
+
+
+def _lacks_a_parent(spans: list[Span]) -> bool:
+    known = {None, *(span.span_id for span in spans)}
+    return any(span.parent_id not in known and not span.remote_parent for span in spans)
+
+
+def _names(sources: list[Source]) -> str:
+    return sources[0].name + (f" and {len(sources) - 1:,} more" if len(sources) > 1 else "")

@@ -38,12 +38,14 @@ def whole_trace(pieces: Iterable[SavedSpan]) -> list[Span]:
             by_id[piece.span.span_id] = piece
     for child in by_id.values():
         parent = by_id.get(child.span.parent_id) if child.span.parent_id is not None else None
-        if parent and _crosses_processes(parent, child):
+        if child.span.parent_id is not None and _is_remote(parent, child):
             child.span.remote_parent = True
     return [piece.span for piece in by_id.values()]
 
 
-def _crosses_processes(parent: SavedSpan, child: SavedSpan) -> bool:
+def _is_remote(parent: SavedSpan | None, child: SavedSpan) -> bool:
+    if parent is None:
+        return child.kind == "server"
     if parent.kind == "client" and child.kind == "server":
         return True
     return parent.process != child.process and any(

@@ -71,6 +71,9 @@ class _Tapped(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
+    def tell(self) -> int:
+        return self.passed
+
     def readinto(self, buffer: Any) -> int:
         size = min(len(buffer), limits.MIB)
         data, self._unread = self._unread[:size] or self._stream.read(size), self._unread[size:]
@@ -86,14 +89,14 @@ def open_source(source: Source, on_read: Callable[[int], None]) -> Iterator[tupl
     try:
         with ExitStack() as stack:
             file = sys.stdin.buffer if source.path == STDIN else stack.enter_context(open(source.path, "rb"))
-            stream = _Tapped(file, on_read)
+            stream = packed = _Tapped(file, on_read)
             if stream.head.startswith(b"\x1f\x8b"):
-                stream = _unpacked(stream)
+                stream = _unpacked(packed)
             yield stream.head, io.BufferedReader(stream, 1 << 16)
     except EOFError:
-        raise Malformed("the gzip data is cut short", f"byte {stream.passed}") from None
+        raise Malformed("the gzip data is cut short", f"byte {packed.passed}") from None
     except (gzip.BadGzipFile, zlib.error) as error:
-        raise Malformed(f"the gzip data is damaged: {error}") from None
+        raise Malformed(f"the gzip data is damaged: {error}", f"before byte {packed.passed}") from None
     except OSError as error:
         raise Malformed(error.strerror or str(error)) from None
 

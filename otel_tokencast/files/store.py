@@ -3,30 +3,44 @@
 import pickle
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from itertools import chain, groupby
+from typing import NamedTuple
 
-from otel_tokencast.files import limits
+from otel_tokencast.cost.tokens import TokenCounter
+from otel_tokencast.files import limits, transcript
 from otel_tokencast.files.errors import InputError
-from otel_tokencast.files.saved import SavedSpan
+from otel_tokencast.files.formats import Content
+from otel_tokencast.files.saved import whole_trace
+from otel_tokencast.files.step_list import StepList
+from otel_tokencast.spans import Span
 
 _SCHEMA = """
 PRAGMA page_size = 16384;
 PRAGMA cache_size = -16384;
 PRAGMA journal_mode = OFF;
-CREATE TABLE groups (key TEXT UNIQUE, size INTEGER, postponed TEXT);
+CREATE TABLE groups (key TEXT UNIQUE);
 CREATE TABLE pieces (key TEXT, source INTEGER, data BLOB);
 CREATE INDEX pieces_by_key ON pieces (key);
+CREATE TABLE postponed (key TEXT, conversation TEXT, start TEXT);
 """
+
+
+class Group(NamedTuple):
+    key: str
+    sources: list[int]
+    content: list[Span] | StepList
 
 
 class Store:
     """An unnamed SQLite database: in memory while small, then in a temporary file that it deletes."""
 
-    def __init__(self) -> None:
+    def __init__(self, source_names: list[str]) -> None:
+        self._names = source_names
         self._db = sqlite3.connect("", check_same_thread=False)
         self._db.executescript(_SCHEMA)
-        self._alone = 0
+        self._untraced = 0  # step lists and transcripts so far
+        self._counter = TokenCounter()
 
     def close(self) -> None:
         self._db.close()
@@ -34,30 +48,53 @@ class Store:
     def __len__(self) -> int:
         return int(self._db.execute("SELECT count(*) FROM groups").fetchone()[0])
 
-    def add_spans(self, source: int, spans: Iterable[SavedSpan]) -> None:
-        traces = defaultdict(list)
-        for saved in spans:
-            traces[saved.span.trace_id].append(saved)
-        for trace_id, pieces in traces.items():
-            self._add(f"{trace_id:032x}", source, pieces)
+    def add(self, source: int, content: Content) -> None:
+        if isinstance(content, list):
+            traces = defaultdict(list)
+            for saved in content:
+                traces[saved.span.trace_id].append(saved)
+            for trace_id, pieces in traces.items():
+                self._insert(f"{trace_id:032x}", source, pieces)
+            return
+        if isinstance(content, transcript.Transcript):  # two equal transcripts are still two runs
+            content = content._replace(trace_id=content.trace_id ^ self._untraced)
+        self._untraced += 1
+        self._insert(f"#{self._untraced}", source, content)
 
-    def add_alone(self, source: int, item: object) -> None:
-        self._alone += 1
-        self._add(f"#{self._alone}", source, item)
+    def _insert(self, key: str, source: int, piece: object) -> None:
+        self._db.execute("INSERT OR IGNORE INTO groups VALUES (?)", (key,))
+        self._db.execute("INSERT INTO pieces VALUES (?, ?, ?)", (key, source, pickle.dumps(piece)))
 
-    def _add(self, key: str, source: int, item: object) -> None:
-        data = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
-        self._db.execute("INSERT INTO pieces VALUES (?, ?, ?)", (key, source, data))
-        self._db.execute(
-            "INSERT INTO groups VALUES (?, ?, NULL) ON CONFLICT (key) DO UPDATE SET size = size + excluded.size",
-            (key, len(data)),
+    def groups(self) -> Iterator[Group]:
+        """In the order they first appeared."""
+        for (key,) in self._db.execute("SELECT key FROM groups ORDER BY rowid"):
+            yield self._load(key)
+
+    def postpone(self, group: Group, conversation: str, start: int) -> None:
+        row = (group.key, ascii(conversation), f"{start:040}")  # a time may not fit SQLite's integers
+        self._db.execute("INSERT INTO postponed VALUES (?, ?, ?)", row)
+
+    def conversations(self) -> Iterator[Iterator[Group]]:
+        """The postponed groups of each conversation, in the order they started."""
+        rows = self._db.execute(
+            "SELECT conversation, key FROM postponed"
+            " ORDER BY min(rowid) OVER (PARTITION BY conversation), start, key"
         )
+        for _, members in groupby(rows, key=lambda row: row[0]):
+            yield (self._load(key) for _, key in members)
 
-    def __iter__(self) -> Iterator[tuple[list[int], list[Any]]]:
-        """Each trace's sources and pieces, in the order the traces first appeared."""
-        for key, size in self._db.execute("SELECT key, size FROM groups ORDER BY rowid"):
-            if size > limits.TRACE_SIZE:
-                raise InputError(f"trace {key} is over the limit of {limits.TRACE_SIZE // limits.MIB} MiB")
-            rows = self._db.execute("SELECT source, data FROM pieces WHERE key = ? ORDER BY rowid", (key,))
-            loaded = [(source, pickle.loads(data)) for source, data in rows]
-            yield [source for source, _ in loaded], [item for _, item in loaded]
+    def _load(self, key: str) -> Group:
+        size, source = self._db.execute(
+            "SELECT sum(length(data)), min(source) FROM pieces WHERE key = ?", (key,)
+        ).fetchone()
+        if size > limits.TRACE_SIZE:
+            limit = f"{limits.TRACE_SIZE // limits.MIB} MiB"
+            raise InputError(f"{self._names[source]}: trace {key} is over the limit of {limit}")
+        rows = self._db.execute("SELECT source, data FROM pieces WHERE key = ? ORDER BY rowid", (key,))
+        sources, pieces = zip(*((source, pickle.loads(data)) for source, data in rows), strict=True)
+        content = pieces[0]
+        if isinstance(content, list):
+            content = whole_trace(chain.from_iterable(pieces))
+        elif isinstance(content, transcript.Transcript):
+            content = transcript.to_spans(content, self._counter)
+        return Group(key, sorted(set(sources)), content)

@@ -1,0 +1,118 @@
+"""The verdict of `probe` on a set of runs, kept in constant memory."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from otel_tokencast import attributes as names
+from otel_tokencast.cli.table import describe_run
+from otel_tokencast.cli.terminal import counted, dollars
+from otel_tokencast.config import Config
+from otel_tokencast.runs.record import RunRecord
+
+_RUNS_NAMED = 5
+
+
+@dataclass
+class _Offenders:
+    """Counts the runs that fail a gate, and remembers the largest."""
+
+    count: int = 0
+    largest: list[tuple[float, str]] = field(default_factory=list)
+
+    def add(self, size: float, run: RunRecord, detail: str) -> None:
+        self.count += 1
+        self.largest.append((size, f"{describe_run(run)}: {detail}"))
+        self.largest.sort(key=lambda offender: -offender[0])
+        del self.largest[_RUNS_NAMED:]
+
+    def lines(self, fault: str) -> Iterator[str]:
+        yield f"{'FAIL' if self.count else 'ok  '} {counted(self.count, 'run')} {fault}"
+        for _, line in self.largest:
+            yield f"       {line}"
+        if self.count > len(self.largest):
+            yield f"       and {self.count - len(self.largest):,} more"
+
+
+class Gates:
+    def __init__(self, config: Config, *, fail_on_stuck: bool, total_threshold: float | None) -> None:
+        self._config = config
+        self._fail_on_stuck = fail_on_stuck
+        self._total_threshold = total_threshold
+        self._wasteful, self._stuck, self._over_budget = _Offenders(), _Offenders(), _Offenders()
+        self._runs = self._tokens = self._tail_tokens = 0
+        self._cost = self._tail_cost = 0.0
+        self._measured = self._priced = self._short_of_usage = self._short_of_prices = self._placeholders = 0
+
+    def add(self, run: RunRecord) -> None:
+        final: Mapping[str, Any] = run.attributes
+        tokens, tail = final.get(names.RUN_TOKENS, 0), final.get(names.TAIL_WASTE_TOKENS, 0)
+        self._runs += 1
+        self._tokens += tokens
+        self._tail_tokens += tail
+        self._cost += final.get(names.RUN_COST_USD, 0)
+        self._tail_cost += final.get(names.TAIL_WASTE_COST_USD, 0)
+        self._measured += names.RUN_TOKENS in final
+        self._priced += names.RUN_COST_USD in final
+        self._short_of_usage += (
+            names.RUN_TOKENS not in final or final.get(names.RUN_USAGE_SOURCE) == "missing"
+        )
+        self._short_of_prices += names.RUN_UNPRICED_CALLS in final
+        self._placeholders += run.placeholder_price
+
+        if final.get(names.TAIL_WASTE_EXCEEDED):
+            self._wasteful.add(
+                tail, run, f"{final[names.TAIL_WASTE_RATIO]:.1%} of {counted(tokens, 'token')}"
+            )
+        if final.get(names.ALERT_OVER_BUDGET):
+            cost = f", {dollars(final[names.RUN_COST_USD])}" if names.RUN_COST_USD in final else ""
+            self._over_budget.add(tokens, run, counted(tokens, "token") + cost)
+        # A run that was stuck would have paged someone, even if it ended well.
+        for known in (final, *(step.attributes for step in reversed(run.steps))):
+            if known.get(names.ALERT_STUCK):
+                self._stuck.add(tokens, run, str(known.get(names.ALERT_STUCK_REASON, "stuck")))
+                break
+
+    @property
+    def failed(self) -> bool:
+        stuck = self._fail_on_stuck and self._stuck.count
+        return bool(self._wasteful.count or self._over_budget.count or stuck or self._set_is_over)
+
+    @property
+    def _set_is_over(self) -> bool:
+        if self._total_threshold is None or not self._tokens:
+            return False
+        return self._tail_tokens / self._tokens > self._total_threshold
+
+    def summary(self) -> Iterator[str]:
+        yield self._totals()
+        yield from self._caveats()
+        yield from self._wasteful.lines(f"over the tail waste threshold of {self._config.waste_threshold:g}")
+        if self._config.budget_tokens or self._config.budget_usd:
+            yield from self._over_budget.lines("over budget")
+        if self._fail_on_stuck:
+            yield from self._stuck.lines("stuck")
+        if self._total_threshold is not None:
+            verdict = "FAIL the whole set is over" if self._set_is_over else "ok   the whole set is not over"
+            yield f"{verdict} the total threshold of {self._total_threshold:g}"
+
+    def _totals(self) -> str:
+        if not self._measured:
+            return f"{counted(self._runs, 'run')}, tokens unknown."
+        spent, wasted = counted(self._tokens, "token"), counted(self._tail_tokens, "token")
+        if self._tokens:
+            wasted += f" ({self._tail_tokens / self._tokens:.1%})"
+        if self._priced:
+            spent += f", {dollars(self._cost)}"
+            wasted += f", {dollars(self._tail_cost)}"
+        return f"{counted(self._runs, 'run')}: {spent}. Tail waste: {wasted}."
+
+    def _caveats(self) -> Iterator[str]:
+        if self._placeholders:
+            yield "Step lists name no model, so their cost is a placeholder of $5 per million tokens."
+        if self._short_of_usage:
+            yield f"Usage is missing in {counted(self._short_of_usage, 'run')}. Gates see known tokens only."
+        if self._short_of_prices:
+            left_out = "Costs and the dollar budget leave" if self._config.budget_usd else "Costs leave"
+            runs = counted(self._short_of_prices, "run")
+            yield f"A model has no price in {runs}. {left_out} those calls out; see --prices."

@@ -1,0 +1,79 @@
+"""What every command that reads traces shares."""
+
+import sys
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+from otel_tokencast import attributes as names
+from otel_tokencast.cli.progress import LoggedBar, TerminalBar, start_bar
+from otel_tokencast.cli.terminal import BadInput, note
+from otel_tokencast.config import Config
+from otel_tokencast.files import InputError, read_runs
+from otel_tokencast.runs.record import RunRecord
+
+if TYPE_CHECKING:
+    from otel_tokencast.forecast.interface import Forecaster
+
+__all__ = ["BadInput", "paths_argument", "reading", "runs_from"]
+
+_INTERRUPTED = 130  # click's own code is 1, which means a failed gate
+
+
+def _or_piped_input(ctx: click.Context, _: click.Parameter, paths: tuple[str, ...]) -> tuple[str, ...]:
+    if not paths and (sys.stdin is None or sys.stdin.isatty()):
+        raise click.UsageError("Name a file or a folder, or pipe traces in.", ctx)
+    return paths or ("-",)
+
+
+paths_argument = click.argument(
+    "paths", metavar="FILE...", nargs=-1, type=click.Path(readable=False), callback=_or_piped_input
+)
+
+
+@contextmanager
+def reading() -> Iterator[TerminalBar | LoggedBar]:
+    """Gives the `progress` argument of the readers, and turns their errors into one line and exit 2."""
+    bar = start_bar()
+    try:
+        yield bar
+    except InputError as error:
+        raise BadInput(error) from None
+    except KeyboardInterrupt:
+        raise click.exceptions.Exit(_INTERRUPTED) from None
+    finally:
+        bar.stop()
+
+
+def runs_from(
+    paths: Sequence[str],
+    config: Config,
+    *,
+    forecaster: "Forecaster | None" = None,
+    steps: bool = True,
+    text: bool = False,
+    printing: bool = False,
+) -> Generator[RunRecord, None, None]:
+    """The runs in the paths, with progress, warnings and the tokenizer hint on stderr.
+
+    With `printing`, the caller prints each run, so the bar makes way if they share a terminal.
+    """
+    from otel_tokencast.cost.tokens import HINT
+
+    estimated = False
+    warnings: list[str] = []
+    with reading() as bar:
+        runs = read_runs(
+            paths, config, forecaster=forecaster, steps=steps, text=text, progress=bar, warn=warnings.append
+        )
+        for run in runs:
+            estimated |= run.attributes.get(names.RUN_USAGE_SOURCE) == "estimate"
+            if printing and sys.stdout.isatty():
+                bar.stop()
+            yield run
+    for warning in warnings:
+        note(f"Warning: {warning}")
+    if estimated:
+        note(HINT)

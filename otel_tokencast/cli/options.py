@@ -1,0 +1,88 @@
+"""The processor's options as flags. The environment plays no part, so a command's result is repeatable."""
+
+import functools
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from otel_tokencast.cli.terminal import BadInput
+from otel_tokencast.config import Config, Sensitivity, check_option
+
+
+def _prices(value: str) -> Any:
+    try:
+        return json.loads(value if value.lstrip().startswith("{") else Path(value).read_bytes())
+    except OSError as error:
+        raise ValueError(f"must be JSON or a JSON file; {value}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"is not valid JSON: {error}") from None
+
+
+def _tool_names(values: tuple[str, ...]) -> list[str]:
+    return [name.strip() for value in values for name in value.split(",") if name.strip()]
+
+
+def _option(
+    flag: str, name: str, text: str, parse: Callable[[Any], Any] = lambda value: value, **settings: Any
+) -> tuple[str, Any]:
+    def check(_ctx: click.Context, _parameter: click.Parameter, value: Any) -> Any:
+        try:
+            value = None if value is None else parse(value)
+            check_option(name, value)
+        except (TypeError, ValueError) as error:
+            raise BadInput(f"{flag} {str(error).removeprefix(name + ' ')}") from None
+        return value
+
+    return name, click.option(flag, name, help=text, callback=check, **settings)
+
+
+_OPTIONS = dict(
+    [
+        _option(
+            "--threshold",
+            "waste_threshold",
+            "The share of a run's tokens that may be tail waste.  [default: 0.30]",
+            type=float,
+            metavar="SHARE",
+        ),
+        _option(
+            "--price-per-1m", "price_per_1m", "One flat price per million tokens.", type=float, metavar="USD"
+        ),
+        _option(
+            "--prices", "prices", "Own rates, or a known model, for each name.", _prices, metavar="JSON|FILE"
+        ),
+        _option("--budget-tokens", "budget_tokens", "A token budget for each run.", type=int, metavar="N"),
+        _option("--budget-usd", "budget_usd", "A dollar budget for each run.", type=float, metavar="USD"),
+        _option(
+            "--repeat-exempt-tools",
+            "repeat_exempt_tools",
+            "Tools that may repeat, as in polling or paging.",
+            _tool_names,
+            multiple=True,
+            metavar="A,B",
+        ),
+        _option(
+            "--stuck-sensitivity",
+            "stuck_sensitivity",
+            "How soon a run counts as stuck.  [default: normal]",
+            type=click.Choice(get_args(Sensitivity)),
+        ),
+    ]
+)
+
+
+def config_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the flags to a command, which gets them as its `config` argument."""
+
+    @functools.wraps(command)
+    def with_config(*arguments: Any, **given: Any) -> Any:
+        config = Config.of(**{name: given.pop(name) for name in _OPTIONS})
+        return command(*arguments, config=config, **given)
+
+    decorated: Callable[..., Any] = with_config
+    for option in reversed(_OPTIONS.values()):
+        decorated = option(decorated)
+    return decorated

@@ -1,0 +1,52 @@
+import json
+from contextlib import closing
+
+import click
+
+from otel_tokencast.cli.gates import Gates
+from otel_tokencast.cli.inputs import paths_argument, runs_from
+from otel_tokencast.cli.options import config_options
+from otel_tokencast.cli.table import print_run
+from otel_tokencast.cli.terminal import BadInput, echo, note
+from otel_tokencast.config import Config
+
+
+@click.command()
+@paths_argument
+@config_options
+@click.option("--fail-on-stuck", is_flag=True, help="Also fail if a run was stuck at any step.")
+@click.option(
+    "--total-threshold",
+    type=float,
+    metavar="SHARE",
+    help="Also fail if over this share of all the runs' tokens is tail waste.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print each run's final attributes, one object a line.")
+def probe(
+    paths: tuple[str, ...], config: Config, fail_on_stuck: bool, total_threshold: float | None, as_json: bool
+) -> None:
+    """Find the first signal and the tail waste in saved runs.
+
+    FILE is a file, a folder, or - for standard input: OTLP as JSON or protobuf, a Jaeger or Tempo download,
+    console exporter output, a step list, or an OpenAI or Anthropic transcript, gzipped or not.
+
+    Exits 1 if a run is over the threshold or a budget, or another gate that you ask for fails; 2 for bad
+    usage or input; else 0. To gate on something other than each run's waste, add --threshold 1.
+    """
+    if total_threshold is not None and not 0 <= total_threshold <= 1:
+        raise BadInput(f"--total-threshold must be a number from 0 to 1, not {total_threshold}")
+    if fail_on_stuck and config.stuck_sensitivity == "off":
+        raise BadInput("--fail-on-stuck can never fail with --stuck-sensitivity off")
+
+    gates = Gates(config, fail_on_stuck=fail_on_stuck, total_threshold=total_threshold)
+    with closing(runs_from(paths, config, steps=fail_on_stuck or not as_json, printing=True)) as runs:
+        for run in runs:
+            gates.add(run)
+            if as_json:
+                echo(json.dumps(run.attributes, sort_keys=True))
+            else:
+                print_run(run)
+    for line in gates.summary():
+        note(line)
+    if gates.failed:
+        raise click.exceptions.Exit(1)

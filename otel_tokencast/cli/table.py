@@ -1,0 +1,166 @@
+"""One run as a readable table of its steps.
+
+The layout never depends on the terminal's width, so the same run gives the same bytes anywhere. Rows are
+padded here because a file can have 100,000 of them, which takes rich's tables minutes.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import click
+from rich.cells import cell_len, set_cell_size
+
+from otel_tokencast import attributes as names
+from otel_tokencast.cli.terminal import counted, dollars, echo, safe
+from otel_tokencast.runs.record import RunRecord, StepRecord
+
+_NAME_WIDTH = 40
+_USAGE = {
+    "tiktoken": " (counted with tiktoken)",
+    "estimate": " (an estimate)",
+    "missing": " or more (some calls have no usage)",
+}
+
+
+def _tokens_to_come(step: StepRecord) -> str:
+    known: Mapping[str, Any] = step.attributes
+    if names.FORECAST_REMAINING_TOKENS not in known:
+        return ""
+    low, high = known[names.FORECAST_REMAINING_TOKENS_LOW], known[names.FORECAST_REMAINING_TOKENS_HIGH]
+    return f"{known[names.FORECAST_REMAINING_TOKENS]:,} ({low:,}-{high:,})"
+
+
+def _cost_to_come(step: StepRecord) -> str:
+    cost = step.attributes.get(names.FORECAST_REMAINING_COST_USD)
+    return "" if cost is None else dollars(float(cost))
+
+
+def _tokens(step: StepRecord) -> str:
+    if step.tokens is None:
+        return "?" if step.kind == "llm" else ""
+    return f"{step.tokens:,}"
+
+
+class _Column(NamedTuple):
+    title: str
+    cell: Callable[[StepRecord], str]
+    right: bool = True
+
+
+_COLUMNS = (
+    _Column("step", lambda step: str(step.index)),
+    _Column("kind", lambda step: "" if step.kind == "entry" else step.kind, right=False),
+    _Column("name", lambda step: _shorten(step.name or "", _NAME_WIDTH), right=False),
+    _Column("tokens", _tokens),
+    _Column("cost", lambda step: "" if step.cost_usd is None else dollars(step.cost_usd)),
+    _Column("forecast to come (90%)", _tokens_to_come),
+    _Column("cost to come", _cost_to_come),
+)
+
+
+def print_run(run: RunRecord) -> None:
+    echo("\n".join([click.style(describe_run(run), bold=True), *_table(run), *_totals(run), ""]))
+
+
+def describe_run(run: RunRecord) -> str:
+    name = run.attributes.get(names.RUN_NAME)
+    title = f"Run {_shorten(str(name), 80)}" if name else "Run"
+    title += "" if run.trace_id is None else f", trace {run.trace_id:032x}"
+    return f"{title} in {safe(run.source)}" if run.source else title
+
+
+def _shorten(text: str, width: int) -> str:
+    text = safe(text[: 4 * width])
+    return text if cell_len(text) <= width else set_cell_size(text, width - 3) + "..."
+
+
+def _table(run: RunRecord) -> Iterator[str]:
+    columns = []
+    for column in _COLUMNS:
+        if any(cells := [column.cell(step) for step in run.steps]):
+            columns.append(_pad([column.title, *cells], column.right))
+    if not columns:
+        return
+    header, *rows = ("  " + "  ".join(cells) for cells in zip(*columns, strict=True))
+    yield click.style(header.rstrip(), dim=True)
+    signal = run.attributes.get(names.FIRST_SIGNAL_INDEX)
+    for step, row in zip(run.steps, rows, strict=True):
+        line = f"{row}  {', '.join(_marks(step, run))}".rstrip()
+        if step.index == signal:
+            line = click.style(">" + line[1:], fg="red", bold=True)
+        elif step.in_tail:
+            line = click.style(line, fg="yellow")
+        yield line
+
+
+def _pad(cells: list[str], right: bool) -> list[str]:
+    sizes = [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
+    width = max(sizes)
+    gaps = (" " * (width - size) for size in sizes)
+    return [gap + cell if right else cell + gap for cell, gap in zip(cells, gaps, strict=True)]
+
+
+def _marks(step: StepRecord, run: RunRecord) -> Iterator[str]:
+    kind = None
+    if step.index == run.attributes.get(names.FIRST_SIGNAL_INDEX):
+        kind = run.attributes.get(names.FIRST_SIGNAL_KIND)
+        yield f"FIRST SIGNAL: {safe(kind)}"
+    if step.in_tail:
+        yield "tail"
+    if step.failed and kind != "tool_error":
+        yield "failed"
+    if step.repeated and kind != "repeated_call":
+        yield "repeat"
+    if step.attributes.get(names.ALERT_STUCK):
+        yield "stuck"
+    if step.attributes.get(names.ALERT_OVER_BUDGET):
+        yield "over budget"
+
+
+def _totals(run: RunRecord) -> Iterator[str]:
+    final: Mapping[str, Any] = run.attributes
+    yield f"  Spent:        {', '.join(_spent(run))}"
+    if names.FIRST_SIGNAL_INDEX in final:
+        yield f"  First signal: step {final[names.FIRST_SIGNAL_INDEX]}, {final[names.FIRST_SIGNAL_KIND]}"
+    else:
+        yield "  First signal: none"
+    yield f"  Tail waste:   {', '.join(_waste(final))}"
+    for known in (final, *(step.attributes for step in reversed(run.steps))):
+        if known.get(names.ALERT_STUCK):
+            when = "Stuck:" if known is final else "Was stuck:"
+            yield f"  {when:14}{safe(known.get(names.ALERT_STUCK_REASON, ''))}"
+            break
+    if final.get(names.ALERT_OVER_BUDGET):
+        yield "  Budget:       exceeded"
+
+
+def _spent(run: RunRecord) -> Iterator[str]:
+    final: Mapping[str, Any] = run.attributes
+    if names.RUN_TOKENS in final:
+        yield counted(final[names.RUN_TOKENS], "token") + _USAGE.get(
+            final.get(names.RUN_USAGE_SOURCE, ""), ""
+        )
+    else:
+        yield "tokens unknown"
+    if names.RUN_COST_USD in final:
+        label = " (placeholder price; set --price-per-1m)" if run.placeholder_price else ""
+        yield dollars(final[names.RUN_COST_USD]) + label
+    for name, noun in ((names.RUN_LLM_CALLS, "LLM call"), (names.RUN_TOOL_CALLS, "tool call")):
+        if name in final:
+            yield counted(final[name], noun)
+    if names.RUN_UNPRICED_CALLS in final:
+        yield f"no price for {counted(final[names.RUN_UNPRICED_CALLS], 'call')}"
+
+
+def _waste(final: Mapping[str, Any]) -> Iterator[str]:
+    if names.TAIL_WASTE_RATIO not in final:
+        yield "unknown"
+        return
+    tail, total = final.get(names.TAIL_WASTE_TOKENS, 0), final[names.RUN_TOKENS]
+    yield f"{tail:,} of {total:,} tokens ({final[names.TAIL_WASTE_RATIO]:.1%})"
+    if tail and names.TAIL_WASTE_COST_USD in final:
+        yield dollars(final[names.TAIL_WASTE_COST_USD])
+    if tail and names.TAIL_WASTE_NEW_TOKEN_RATIO in final:
+        yield f"{final[names.TAIL_WASTE_NEW_TOKEN_RATIO]:.1%} of new tokens"
+    if final.get(names.TAIL_WASTE_EXCEEDED):
+        yield "OVER THE THRESHOLD"

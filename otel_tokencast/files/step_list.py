@@ -1,0 +1,38 @@
+"""The plain step list: entries with a role, their own text, and perhaps a tool call or its status."""
+
+from typing import Any, NamedTuple
+
+from otel_tokencast.files import fields
+from otel_tokencast.files.errors import Malformed
+from otel_tokencast.runs.entries import Entry
+
+_FAILED = frozenset({"error", "failed", "failure", "timeout"})
+
+
+class StepList(NamedTuple):
+    entries: list[Entry]
+
+
+def read(items: list[dict[str, Any]]) -> StepList:
+    entries = []
+    for index, item in enumerate(items):
+        try:
+            entries.append(_entry(item))
+        except Malformed as error:
+            raise error.within(f"step {index}") from None
+    return StepList(entries)
+
+
+def _entry(item: dict[str, Any]) -> Entry:
+    if item.keys().isdisjoint(("role", "content", "tool")):
+        raise Malformed("a step needs a role, content or a tool")
+    fields.check_nesting(item)
+    status = fields.text(item.get("status"), "status").strip().lower()
+    arguments = item.get("tool_args")
+    return Entry(
+        role=fields.text(item.get("role"), "role").strip().lower(),
+        content=fields.as_text(item.get("content")),
+        tool=fields.text(item.get("tool"), "tool") or None,
+        arguments=None if arguments is None else fields.compact_json(arguments),
+        failed=status in _FAILED or fields.truth(item.get("is_error")),
+    )
