@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from otel_tokencast.steps import UsageSource
+
 Attributes = Mapping[str, Any]
 Event = tuple[str, Attributes]
 
@@ -23,3 +25,4 @@ class Span:
     events: Sequence[Event] = ()
     remote_parent: bool = False  # the parent ran in another process
     dropped_attributes: int = 0
+    usage_source: UsageSource = "reported"  # another only where a file reader counted the usage itself

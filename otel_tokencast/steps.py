@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+# What a span is to a run. "other" is a span that says it is none of these; a plain span has no role.
+Role = Literal["agent", "chain", "llm", "tool", "other"]
 UsageSource = Literal["reported", "tiktoken", "estimate", "missing"]
 Finish = Literal["tool_call", "stop", "length", "other"]
 
@@ -19,6 +21,7 @@ class Usage:
     cache_write: int | None = None
     reasoning: int | None = None
     source: UsageSource = "reported"
+    total_only: bool = False  # `input` is the total, which can't be priced without its split
 
 
 @dataclass(slots=True)
@@ -31,6 +34,7 @@ class ToolCall:
     result: str | None = None  # None when not recorded
     failed: bool = False
     error_type: str | None = None  # `error.type`, or the exception's class
+    paused: bool = False  # interrupted or cancelled, which is no failure, and may run again
 
 
 @dataclass(slots=True)
@@ -45,3 +49,5 @@ class LlmCall:
     # The user message that this call answers. None when the call follows a tool, or input is not recorded.
     user_text: str | None = None
     request_model: str | None = None  # the name that was asked for, which may be a deployment's
+    # A streamed call may be two spans in a row: one for the request, then one with the usage.
+    half: Literal["request", "response"] | None = None

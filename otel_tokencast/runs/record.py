@@ -33,5 +33,6 @@ class RunRecord:
     attributes: dict[str, AttributeValue]  # those of the closing span
     steps: list[StepRecord]
     trace_id: int | None = None
+    source: str = ""  # the file that it came from
     labels: Attributes = field(default_factory=dict)  # the closing span's own attributes, to group runs by
     placeholder_price: bool = False  # a step list priced at the default, for want of a model

@@ -1,0 +1,161 @@
+"""Span to step: the LLM call or tool call that a span records."""
+
+import re
+from typing import Any, NamedTuple
+
+from otel_tokencast.cost.tokens import TokenCounter
+from otel_tokencast.dialects.messages import REDACTED, Message, raw_messages, read_message
+from otel_tokencast.dialects.stacks import KNOWN
+from otel_tokencast.dialects.usage import reported_usage
+from otel_tokencast.dialects.values import dig, event_field, first, label, parsed, text
+from otel_tokencast.spans import Span
+from otel_tokencast.steps import Finish, LlmCall, ToolCall, Usage
+
+_FINISHES: dict[str, Finish] = {
+    **dict.fromkeys(("tool_call", "tool_calls", "tool-calls", "tool_use", "function_call"), "tool_call"),
+    **dict.fromkeys(("stop", "end_turn", "stop_sequence", "completed", "complete"), "stop"),
+    **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), "length"),
+}
+# Exceptions that frameworks use to pause, hand over or cancel.
+_CONTROL_FLOW = re.compile(
+    r"(?:[\w.]*\.)?(?:GraphInterrupt|NodeInterrupt|GraphBubbleUp|ParentCommand|InterruptException"
+    r"|ApprovalRequired|CallDeferred|WaitingForEvent|CancelledError|GeneratorExit)\b"
+)
+
+
+class Prompt(NamedTuple):
+    """What a request adds after the model's last message."""
+
+    user_text: str | None  # "" for a user message whose text is not recorded
+    results: list[ToolCall]
+
+
+def read_llm_call(span: Span, counter: TokenCounter) -> LlmCall | None:
+    """None for a failed request that was not billed, which is no step."""
+    usage = reported_usage(span)
+    if usage is None and (span.failed or "error.type" in span.attributes):
+        return None
+    if usage is not None and usage.source == "reported":
+        usage.source = span.usage_source
+    call = _billed_call(span, usage)
+    call.response_id, call.half = label(first(span, KNOWN.response_id)), first(span, KNOWN.half)
+    finish = first(span, KNOWN.finish)
+    output = [read_message(raw) for raw in raw_messages(first(span, KNOWN.output))]
+    if output:
+        call.requests = [
+            asked for each in output for asked in each.calls if asked.name not in KNOWN.answer_tools
+        ]
+        for asked in call.requests:
+            asked.arguments = _recorded(asked.arguments)
+        if not any(each.withheld for each in output) and all(a.arguments is not None for a in call.requests):
+            call.reply = "\n".join([each.text for each in output if each.text])
+        finish = finish or output[-1].finish
+    call.finish = "tool_call" if call.requests else _finish(finish)
+    # On a span that lost attributes, what is left of the messages would give a count far too low.
+    if usage is None and not span.dropped_attributes and call.half != "request":
+        call.usage = _counted_usage(span, output, counter)
+    return call
+
+
+def read_agent_total(span: Span) -> LlmCall | None:
+    usage = reported_usage(span)
+    return None if usage is None else _billed_call(span, usage)
+
+
+def _billed_call(span: Span, usage: Usage | None) -> LlmCall:
+    asked = label(first(span, KNOWN.request_model))
+    model = label(first(span, KNOWN.response_model)) or asked
+    return LlmCall(model, label(first(span, KNOWN.provider)), usage, request_model=asked)
+
+
+def _finish(reason: Any) -> Finish | None:
+    if isinstance(reason, str) and reason.startswith("["):
+        reason = parsed(reason)
+    if isinstance(reason, list | tuple):
+        reason = reason[0] if reason else None
+    return _FINISHES.get(reason.lower(), "other") if isinstance(reason, str) else None
+
+
+def _counted_usage(span: Span, output: list[Message], counter: TokenCounter) -> Usage | None:
+    sent = [*_texts(first(span, KNOWN.instructions)), *_texts(first(span, KNOWN.input))]
+    received = [piece for message in output for piece in _pieces(message)]
+    if not sent and not received:
+        return None
+    return Usage(sum(map(counter.count, sent)), sum(map(counter.count, received)), source=counter.source)
+
+
+def count_messages(messages: Any, counter: TokenCounter) -> int | None:
+    return sum(map(counter.count, _texts(messages))) or None
+
+
+def _texts(messages: Any) -> list[str]:
+    return [piece for raw in raw_messages(messages) for piece in _pieces(read_message(raw))]
+
+
+def _pieces(message: Message) -> list[str]:
+    pieces = [message.text, *(call.arguments for call in message.calls), *(r.result for r in message.results)]
+    return [piece for piece in pieces if piece]
+
+
+def read_prompt(span: Span) -> Prompt | None:
+    """None when the input is not recorded. It parses the whole history, so ask only when it matters."""
+    messages = raw_messages(first(span, KNOWN.input))
+    if not messages:
+        return None
+    said: list[str] = []
+    results: list[ToolCall] = []
+    for raw in reversed(messages):
+        message = read_message(raw)
+        if message.role == "assistant" or message.calls:
+            break
+        results[:0] = message.results
+        if not message.results and (message.role == "user" or (message.role is None and message.text)):
+            said.insert(0, message.text)
+    for result in results:
+        result.failed = result.failed or _reports_error(result.result)
+    return Prompt("\n".join(said) if said else None, results)
+
+
+def read_tool_call(span: Span) -> ToolCall | None:
+    """None for a tool that only hands in the agent's answer."""
+    name = label(first(span, KNOWN.tool_name)) or label(span.name.removeprefix("execute_tool "))
+    if name in KNOWN.answer_tools:
+        return None
+    tool = ToolCall(
+        name,
+        label(first(span, KNOWN.tool_call_id)),
+        _recorded(text(first(span, KNOWN.tool_arguments))),
+        text(first(span, KNOWN.tool_result)),
+    )
+    if tool.result and len(tool.result) < 16 and tool.result in REDACTED:
+        tool.result = None
+    error_type = span.attributes.get("error.type")
+    if span.failed or error_type or first(span, KNOWN.tool_failed) or _reports_error(tool.result):
+        raised = event_field(span, "exception", "exception.type")
+        tool.error_type = label(error_type) or label(raised)
+        causes = (tool.error_type, label(raised), span.status_message)
+        tool.paused = any(cause and _CONTROL_FLOW.match(cause) for cause in causes)
+        tool.failed = not tool.paused
+        if tool.result is None:
+            tool.result = (
+                text(event_field(span, "exception", "exception.message")) or span.status_message or None
+            )
+    return tool
+
+
+def _recorded(arguments: str | None) -> str | None:
+    return None if arguments is None or (len(arguments) < 16 and arguments in REDACTED) else arguments
+
+
+def _reports_error(result: str | None) -> bool:
+    """MCP reports a failure inside the result, and many stacks leave the span's status alone."""
+    if not result or ("isError" not in result and "is_error" not in result):
+        return False
+    value = parsed(parsed(result))
+    if isinstance(value, str):  # the repr of the result object
+        return value.rstrip(")").endswith(("isError=True", "is_error=True"))
+    return any(
+        dig(holder, key) is True
+        for holder in (value, dig(value, "result"))
+        for key in ("isError", "is_error")
+    )

@@ -1,0 +1,58 @@
+"""The table that describes one convention."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from otel_tokencast.spans import Attributes, Span
+from otel_tokencast.steps import Role
+
+# An attribute's name, or a function that finds the value elsewhere and returns None when it isn't there.
+Source = str | Callable[[Span], Any]
+Sources = Sequence[Source]
+# From the role so far, the span's name, its scope and its attributes, to the role.
+Correction = Callable[[Role | None, str, str, Attributes], Role | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dialect:
+    """Where one convention keeps each fact. For a given span, the first source that has a value wins."""
+
+    overrides: Sequence[str] = ()  # the fields in which this dialect is asked before all others
+
+    # Attribute -> value -> role. Any other value of that attribute means "other".
+    roles: Mapping[str, Mapping[str, Role]] = field(default_factory=dict)
+    # (attribute, check): on a span with that attribute, the check has the last word on the role.
+    corrections: Sequence[tuple[str, Correction]] = ()
+    # The likely role of a span that has not said yet: by the first word of its name, or by its scope.
+    name_hints: Mapping[str, Role] = field(default_factory=dict)
+    scope_hints: Mapping[str, Role] = field(default_factory=dict)
+
+    agent_name: Sources = ()
+    placeholder_names: Sequence[str] = ()  # defaults that name no agent
+    conversation: Sources = ()
+
+    response_model: Sources = ()
+    request_model: Sources = ()
+    provider: Sources = ()
+    response_id: Sources = ()
+    finish: Sources = ()
+    half: Sources = ()
+    instructions: Sources = ()
+    input: Sources = ()  # messages, in any shape that `messages` reads
+    output: Sources = ()
+
+    input_tokens: Sources = ()
+    output_tokens: Sources = ()
+    total_tokens: Sources = ()
+    cache_read_tokens: Sources = ()
+    cache_write_tokens: Sources = ()
+    reasoning_tokens: Sources = ()
+    provider_usage: Sources = ()  # the provider's own usage object, read when the counts above are not there
+
+    tool_name: Sources = ()
+    tool_call_id: Sources = ()
+    tool_arguments: Sources = ()
+    tool_result: Sources = ()
+    tool_failed: Sources = ()
+    answer_tools: Sequence[str] = ()  # tools that only hand in the answer, and so are not steps

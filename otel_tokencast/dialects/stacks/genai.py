@@ -1,0 +1,78 @@
+"""The OpenTelemetry GenAI conventions, with their former names.
+
+Spoken by the official instrumentations, pydantic-ai, Agent Framework and Vercel AI 7, and in part by most.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from otel_tokencast.dialects.dialect import Dialect
+from otel_tokencast.dialects.values import event_field
+from otel_tokencast.spans import Span
+from otel_tokencast.steps import Role
+
+OPERATION = "gen_ai.operation.name"
+
+_OPERATIONS: dict[str, Role] = {
+    "chat": "llm",
+    "generate_content": "llm",
+    "text_completion": "llm",
+    "execute_tool": "tool",
+    "invoke_agent": "agent",
+    "invoke_workflow": "agent",
+}
+
+
+def _in_details(field: str) -> Callable[[Span], Any]:
+    return lambda span: (
+        (span.events and event_field(span, "gen_ai.client.inference.operation.details", field)) or None
+    )
+
+
+DIALECT = Dialect(
+    roles={OPERATION: _OPERATIONS},
+    name_hints=_OPERATIONS,
+    agent_name=["gen_ai.agent.name", "gen_ai.workflow.name"],
+    conversation=["gen_ai.conversation.id", "session.id"],
+    response_model=["gen_ai.response.model"],
+    request_model=["gen_ai.request.model"],
+    provider=["gen_ai.provider.name", "gen_ai.system"],
+    response_id=["gen_ai.response.id"],
+    finish=["gen_ai.response.finish_reasons", "anthropic.message.stop_reason"],
+    instructions=["gen_ai.system_instructions", _in_details("gen_ai.system_instructions")],
+    input=["gen_ai.input.messages", _in_details("gen_ai.input.messages")],
+    output=["gen_ai.output.messages", _in_details("gen_ai.output.messages")],
+    input_tokens=[
+        "gen_ai.usage.input_tokens",
+        "gen_ai.usage.prompt_tokens",
+        "gen_ai.aggregated_usage.input_tokens",
+    ],
+    output_tokens=[
+        "gen_ai.usage.output_tokens",
+        "gen_ai.usage.completion_tokens",
+        "gen_ai.aggregated_usage.output_tokens",
+    ],
+    total_tokens=["gen_ai.usage.total_tokens"],
+    cache_read_tokens=[
+        "gen_ai.usage.cache_read.input_tokens",
+        "gen_ai.usage.cache_read_input_tokens",
+        "gen_ai.usage.details.cache_read_tokens",
+        "gen_ai.aggregated_usage.cache_read.input_tokens",
+    ],
+    cache_write_tokens=[
+        "gen_ai.usage.cache_write.input_tokens",
+        "gen_ai.usage.cache_creation.input_tokens",
+        "gen_ai.usage.cache_creation_input_tokens",
+        "gen_ai.usage.cache_write_input_tokens",
+        "gen_ai.usage.details.cache_write_tokens",
+    ],
+    reasoning_tokens=[
+        "gen_ai.usage.reasoning.output_tokens",
+        "gen_ai.usage.reasoning_tokens",
+        "gen_ai.usage.details.reasoning_tokens",
+    ],
+    tool_name=["gen_ai.tool.name"],
+    tool_call_id=["gen_ai.tool.call.id"],
+    tool_arguments=["gen_ai.tool.call.arguments", "tool_arguments"],
+    tool_result=["gen_ai.tool.call.result", "tool_response"],
+)

@@ -1,0 +1,34 @@
+"""Google's Agent Development Kit: the GenAI conventions, plus its legacy `call_llm` span and attributes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from otel_tokencast.dialects.dialect import Dialect
+from otel_tokencast.dialects.stacks.genai import OPERATION
+from otel_tokencast.spans import Attributes, Span
+from otel_tokencast.steps import Role
+
+_REQUEST = "gcp.vertex.agent.llm_request"
+
+
+def _recorded(key: str) -> Callable[[Span], Any]:
+    # With content capture off, every payload is "{}".
+    return lambda span: None if (value := span.attributes.get(key)) == "{}" else value
+
+
+def _skip_summary(role: Role | None, name: str, scope: str, attributes: Attributes) -> Role | None:
+    return "other" if role == "tool" and attributes.get("gen_ai.tool.name") == "(merged tools)" else role
+
+
+def _legacy_call(role: Role | None, name: str, scope: str, attributes: Attributes) -> Role | None:
+    return "llm" if name == "call_llm" else role
+
+
+DIALECT = Dialect(
+    corrections=[(OPERATION, _skip_summary), (_REQUEST, _legacy_call)],
+    name_hints={"call_llm": "llm"},
+    input=[_recorded(_REQUEST)],
+    output=[_recorded("gcp.vertex.agent.llm_response")],
+    tool_arguments=[_recorded("gcp.vertex.agent.tool_call_args")],
+    tool_result=[_recorded("gcp.vertex.agent.tool_response")],
+)

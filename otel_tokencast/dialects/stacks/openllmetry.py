@@ -1,0 +1,70 @@
+"""OpenLLMetry (Traceloop): its older flat messages, its decorators and its envelope around tool arguments."""
+
+from typing import Any
+
+from otel_tokencast.dialects.dialect import Dialect
+from otel_tokencast.dialects.values import call_arguments, dig, parsed, unflatten
+from otel_tokencast.spans import Span
+
+_REQUEST_TYPE = "llm.request.type"
+_KIND = "traceloop.span.kind"
+
+
+def _messages(span: Span, prefix: str) -> Any:
+    if _REQUEST_TYPE not in span.attributes:
+        return None
+    messages = unflatten(span.attributes, prefix)
+    for message in messages or ():
+        if isinstance(message, dict):
+            message.setdefault("role", "assistant")
+            if isinstance(dig(parts := parsed(message.get("content")), 0, "type"), str):
+                message["content"] = parts
+    return messages
+
+
+def _tool_arguments(span: Span) -> Any:
+    attributes = span.attributes
+    recorded = attributes.get("gen_ai.tool.call.arguments") or attributes.get("traceloop.entity.input")
+    if isinstance(recorded, str) and recorded.startswith('{"input_str"'):
+        envelope = parsed(recorded)  # it has step numbers and ids, which differ on every call
+        inputs = dig(envelope, "inputs")
+        return inputs if inputs is not None else dig(envelope, "input_str") or ""
+    return call_arguments(recorded) if _KIND in attributes else None
+
+
+def _tool_result(span: Span) -> Any:
+    if _KIND not in span.attributes:
+        return None
+    recorded = span.attributes.get("gen_ai.tool.call.result") or span.attributes.get(
+        "traceloop.entity.output"
+    )
+    output = dig(parsed(recorded), "output")
+    return recorded if output is None else dig(output, "kwargs", "content") or output
+
+
+def _tool_failed(span: Span) -> bool | None:
+    if _KIND not in span.attributes:
+        return None
+    return (
+        dig(parsed(span.attributes.get("traceloop.entity.output")), "output", "kwargs", "status") == "error"
+        or None
+    )
+
+
+DIALECT = Dialect(
+    overrides=["tool_arguments", "tool_result"],
+    roles={
+        _REQUEST_TYPE: {"chat": "llm", "completion": "llm"},
+        _KIND: {"tool": "tool", "agent": "agent", "workflow": "agent"},
+    },
+    agent_name=["traceloop.entity.name"],
+    conversation=["traceloop.association.properties.session_id"],
+    input=[lambda span: _messages(span, "gen_ai.prompt.")],
+    output=[lambda span: _messages(span, "gen_ai.completion.")],
+    total_tokens=["llm.usage.total_tokens"],
+    reasoning_tokens=["llm.usage.reasoning_tokens"],
+    tool_name=["traceloop.entity.name"],
+    tool_arguments=[_tool_arguments],
+    tool_result=[_tool_result],
+    tool_failed=[_tool_failed],
+)

@@ -1,0 +1,39 @@
+"""Strands Agents: the GenAI conventions, with messages, arguments and results in span events."""
+
+from typing import Any
+
+from otel_tokencast.dialects.dialect import Dialect
+from otel_tokencast.dialects.values import dig, event_field, parsed
+from otel_tokencast.spans import Span
+
+_ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
+
+
+def _input(span: Span) -> Any:
+    return [
+        {"role": _ROLES[name], "content": parsed(fields.get("content"))}
+        for name, fields in span.events
+        if name in _ROLES
+    ] or None
+
+
+def _output(span: Span) -> Any:
+    message = event_field(span, "gen_ai.choice", "message")
+    return None if message is None else {"role": "assistant", "content": parsed(message)}
+
+
+def _tool_result(span: Span) -> Any:
+    if not span.events:
+        return None
+    details = event_field(span, "gen_ai.client.inference.operation.details", "gen_ai.output.messages")
+    return event_field(span, "gen_ai.choice", "message") or dig(parsed(details), 0, "parts", 0, "response")
+
+
+DIALECT = Dialect(
+    finish=[lambda span: event_field(span, "gen_ai.choice", "finish_reason")],
+    input=[_input],
+    output=[_output],
+    tool_arguments=[lambda span: event_field(span, "gen_ai.tool.message", "content")],
+    tool_result=[_tool_result],
+    tool_failed=[lambda span: span.attributes.get("gen_ai.tool.status") == "error" or None],
+)

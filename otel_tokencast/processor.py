@@ -1,0 +1,134 @@
+"""The span processor: the SDK's hooks, and the guard that keeps our faults out of the application."""
+
+import os
+import weakref
+from collections.abc import Iterable, Mapping
+
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
+
+from otel_tokencast import sdk
+from otel_tokencast.config import Config, Sensitivity
+from otel_tokencast.cost.prices import Pricer
+from otel_tokencast.cost.tokens import TokenCounter
+from otel_tokencast.diagnostics import Diagnostics, logger, reset_counts
+from otel_tokencast.forecast.interface import Forecaster
+from otel_tokencast.forecast_setup import load_or_explain
+from otel_tokencast.live import Live
+
+_NO_HOOK = (
+    "otel-tokencast can't write on spans, because its _on_ending hook is never called. Add it with "
+    "add_span_processor on the tracer provider itself, not inside a wrapper such as Logfire's "
+    "additional_span_processors, and use opentelemetry-sdk 1.40 or later."
+)
+_LOST_WRITE = (
+    "otel-tokencast's attributes were not kept on a span. Add the processor straight to an "
+    "opentelemetry-sdk TracerProvider, and upgrade otel-tokencast if that SDK is newer than it."
+)
+
+_processors: "weakref.WeakSet[TokenCastSpanProcessor]" = weakref.WeakSet()
+
+
+class TokenCastSpanProcessor(SpanProcessor):
+    """Writes the first signal, tail waste, a cost forecast and alerts on the spans of agent runs.
+
+    Add it to a tracer provider, before or after the exporters. It reads prompts, arguments and results in
+    order to compare and count them, and writes none of that text anywhere.
+
+    An option left as None is read from `OTEL_PYTHON_TOKENCAST_<OPTION>`, or else takes its default. A bad
+    one raises `TypeError` or `ValueError` here. Nothing raises afterwards.
+
+    Args:
+        waste_threshold: `tail_waste.exceeded` is true above this share. Default 0.30.
+        budget_tokens: A budget for each run, in tokens.
+        budget_usd: A budget for each run, in dollars.
+        price_per_1m: One flat price for a million tokens, in place of the price table.
+        prices: For a model or deployment name, a known model's name, or dollars for a million tokens as
+            `{"input": 2.5, "output": 10}`, with `cache_read` and `cache_write` optional.
+        repeat_exempt_tools: Tools that may repeat, such as those that poll.
+        stuck_sensitivity: "off", "low", "normal" (the default) or "high".
+        forecast_model: The path of a trained forecaster, in place of the bundled one.
+        forecast_every: Forecast at every nth LLM call. Default 1; 0 is off.
+        forecast_history: Whether forecasts learn from this process's ended runs. Default True.
+        max_runs: The most runs kept open. Default 10,000.
+        idle_timeout: Seconds without a span after which an open run is dropped. Default 3,600.
+    """
+
+    def __init__(
+        self,
+        *,
+        waste_threshold: float | None = None,
+        budget_tokens: int | None = None,
+        budget_usd: float | None = None,
+        price_per_1m: float | None = None,
+        prices: Mapping[str, str | Mapping[str, float]] | None = None,
+        repeat_exempt_tools: Iterable[str] | None = None,
+        stuck_sensitivity: Sensitivity | None = None,
+        forecast_model: str | os.PathLike[str] | None = None,
+        forecast_every: int | None = None,
+        forecast_history: bool | None = None,
+        max_runs: int | None = None,
+        idle_timeout: float | None = None,
+    ) -> None:
+        options = {name: value for name, value in locals().items() if name != "self" and value is not None}
+        self._config = config = Config.from_environment(**options)
+        self._configured = bool(options)
+        self._diagnostics = Diagnostics()
+        # All loading happens here, so that none of it falls inside a user's span.
+        self._pricer = Pricer(config.price_per_1m, config.prices).load()
+        self._counter = TokenCounter().load()
+        self._forecaster = _forecaster(config, from_keyword=forecast_model is not None)
+        self._hook_called = self._hook_missing = False
+        self._live = self._new_live()
+        _processors.add(self)
+
+    def _new_live(self) -> Live:
+        return Live(
+            self._config, self._pricer, self._counter, self._forecaster, self._diagnostics, self._configured
+        )
+
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        if self._hook_missing:
+            return
+        try:
+            self._live.start(span, parent_context)
+        except Exception as error:
+            self._diagnostics.swallowed(error)
+
+    def _on_ending(self, span: Span) -> None:
+        self._hook_called, self._hook_missing = True, False
+        try:
+            report = self._live.end(span)
+            if report and not sdk.write(span, report):
+                self._diagnostics.once(_LOST_WRITE)
+        except Exception as error:
+            self._diagnostics.swallowed(error)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        if not self._hook_called:
+            self._hook_missing = True
+            self._diagnostics.once(_NO_HOOK)
+
+
+def _forecaster(config: Config, from_keyword: bool) -> Forecaster | None:
+    if not config.forecast_every:
+        return None
+    try:
+        return load_or_explain(config.forecast_model, learn=config.forecast_history)
+    except ValueError as error:
+        if from_keyword or config.forecast_model is None:
+            raise
+        logger.warning("Ignoring OTEL_PYTHON_TOKENCAST_FORECAST_MODEL and using the bundled model: %s", error)
+        return load_or_explain(None, learn=config.forecast_history)
+
+
+def _start_afresh_in_child() -> None:
+    """A lock may have been held at the fork, and the parent's runs are not the child's to report."""
+    reset_counts()
+    for processor in list(_processors):
+        processor._live.forked_away = True
+        processor._live = processor._new_live()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh_in_child)

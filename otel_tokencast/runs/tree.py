@@ -1,0 +1,87 @@
+"""The spans that the tracker follows, each linked to its parent."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from otel_tokencast.steps import Role
+
+if TYPE_CHECKING:
+    from otel_tokencast.runs.lane import Lane
+    from otel_tokencast.runs.ledger import Ledger, Step, Tally
+    from otel_tokencast.runs.run import Run
+    from otel_tokencast.runs.twins import Sighting
+
+
+def span_key(trace_id: int, span_id: int) -> int:
+    return trace_id << 64 | span_id
+
+
+class Node:
+    """Every span in the process gets one, so most fields are class defaults that cost nothing until set."""
+
+    role: Role | None = None
+    sure = False  # the role is stated, not guessed
+    name: str | None = None  # of an agent or chain
+    placed = False  # its run is decided, which waits for a role, a child or its end
+    ended = False
+    absent = False  # a stand-in for a parent that will never be seen to end
+    delegated = False  # it started while a model above it was waiting for a tool
+    run: Run | None = None
+    lane: Lane | None = None  # of the steps below it, if it is an agent, a tool or a run's root
+    step: Step | None = None  # its place in the order, held while it is open
+
+    # Links between spans that may record the same call.
+    outer: Node | None = None
+    inner: Node | None = None
+    call_below: Sighting | None = None
+    tool_below: Step | None = None
+
+    former_runs = 0  # runs that began as this span's and turned out to be an agent's below it
+    has_steps = False
+    has_calls = False
+    has_reported_usage = False
+    unreported: Tally | None = None  # the calls below it without provider counts
+    closed_runs: dict[Role | None, list[Ledger]] | None = None  # its own, should it turn out to be an agent
+
+    def __init__(
+        self, key: int, parent: Node | None, start: int, scope: str, source: Any, now: float
+    ) -> None:
+        self.key = key
+        self.parent = parent
+        self.start = start
+        self.scope = scope
+        self.source = source  # what the tracker's `look` turns into the span as it is now
+        self.touched = now
+
+    @property
+    def is_root(self) -> bool:
+        return self.run is not None and self.run.root is self
+
+    def top(self) -> Node:
+        node = self
+        while node.parent is not None:
+            node = node.parent
+        return node
+
+    def open_self_or_ancestor(self) -> Node | None:
+        node: Node | None = self
+        while node is not None and node.ended:
+            node = node.parent
+        return node
+
+    def lane_owner(self) -> Node:
+        """The nearest agent or tool above this span, or else the root of its run."""
+        node = self
+        root = self.run.root if self.run is not None else None
+        while node is not root and node.parent is not None:
+            node = node.parent
+            if node.role == "agent" or node.role == "tool":
+                break
+        return node
+
+
+def is_within(node: Node | None, ancestor: Node) -> bool:
+    while node is not None and node is not ancestor:
+        node = node.parent
+    return node is not None
