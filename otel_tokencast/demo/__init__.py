@@ -1,0 +1,1 @@
+"""The demo: scripted agents, the real SDK and exporter, and a loopback receiver."""
