@@ -15,6 +15,9 @@ inhibit_rules:
   - source_matchers: ['alertname="TokenCastManyRunsStuck"']
     target_matchers: ['alertname="TokenCastRunStuck"']
     equal: [service]
+  - source_matchers: ['alertname="TokenCastOverBudget"']
+    target_matchers: ['alertname="TokenCastForecastOverBudget"']
+    equal: [service]
 
 receivers:
   - name: pager

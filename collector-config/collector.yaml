@@ -181,12 +181,12 @@ connectors:
       - name: tokencast.customer.tokens
         description: Billed tokens, by customer
         conditions: *has_tokens
-        attributes: [{key: customer}]
+        attributes: [*service, {key: customer}]
         sum: *tokens
       - name: tokencast.customer.cost_usd
         description: Cost in US dollars, by customer
         conditions: *has_cost
-        attributes: [{key: customer}]
+        attributes: [*service, {key: customer}]
         sum: *cost
 
 exporters:
