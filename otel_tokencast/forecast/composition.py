@@ -1,0 +1,57 @@
+"""The forecast that needs no history: direct, or composed from the next few calls and the rest.
+
+Sizes here are multiples of the context's size, and forecasts are log(1 + that).
+"""
+
+from collections.abc import Mapping, Sequence
+from struct import Struct
+from typing import Any
+
+import numpy as np
+
+from otel_tokencast.forecast.context import RUN_FEATURES
+from otel_tokencast.forecast.model import Method
+from otel_tokencast.forecast.segments import Segment
+from otel_tokencast.forecast.trees import Trees
+
+PREFIX_CALLS = 3
+PREFIX_SCORES = ("calls", "growth", "extra", "ended")
+SUFFIX_SCORES = ("log_calls", "log_extra_share")
+_pack_prefix, _pack_forecasts = Struct(f"{len(PREFIX_SCORES)}f").pack, Struct("2f").pack
+
+
+def suffix_start(prefix: Sequence[Any]) -> Any:
+    return np.maximum(1 + prefix[1], 0.05)
+
+
+def compose(prefix: Sequence[Any], suffix: Sequence[Any]) -> Any:
+    """Join the prefix's and the suffix's scores, for one row or for arrays of them."""
+    start = suffix_start(prefix)
+    first = Segment(np.maximum(prefix[0], 0), start - 1, prefix[2])
+    calls = np.expm1(np.maximum(suffix[0], 0))
+    rest = Segment(calls, 0, calls * start * np.expm1(suffix[1]))
+    return np.log1p(np.maximum(first.then(rest).cost(1), 0))
+
+
+class Composition:
+    def __init__(self, method: Method, trees: Mapping[str, Sequence[str]]) -> None:
+        self._method, features = method, len(RUN_FEATURES)
+        self._direct = Trees(trees["direct"], features, 1)
+        if method != "direct":
+            self._prefix = Trees(trees["prefix"], features, len(PREFIX_SCORES))
+            self._suffix = Trees(trees["suffix"], features + len(PREFIX_SCORES), len(SUFFIX_SCORES))
+        if method == "corrected":
+            self._correction = Trees(trees["correction"], features + len(PREFIX_SCORES) + 2, 1)
+
+    def forecast(self, row: bytes) -> float:
+        direct = self._direct(row)[0]
+        if self._method == "direct":
+            return direct
+        prefix = self._prefix(row)
+        row += _pack_prefix(*prefix)
+        composed = float(compose(prefix, self._suffix(row)))
+        if self._method == "composed":
+            return composed
+        if self._method == "mean":
+            return (direct + composed) / 2
+        return composed + self._correction(row + _pack_forecasts(direct, composed))[0]

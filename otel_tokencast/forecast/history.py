@@ -1,0 +1,171 @@
+"""What the ended runs of each agent have shown, in a fixed amount of memory."""
+
+from array import array
+from bisect import bisect_left, insort
+from collections import OrderedDict, deque
+from collections.abc import Iterable, Sequence
+from math import exp, expm1, log, log1p, nan, sqrt
+
+MOST_AGENTS = 128
+MOST_MODELS = 16  # for each agent
+RECENT_RUNS = 64
+WORD_SLOTS = 4096
+_WORD_MASK = WORD_SLOTS - 1
+
+STAGES = 32
+
+# A profile's first cells each hold one mean. Then come hashed cells for outputs, and those for what is left.
+FIRST_INPUT, OUTPUT, TASK_LENGTH, CACHE_SHARE, OUTPUTS = range(5)
+OUTPUT_CELLS, SHARED_CELLS = 251, 1789
+SHARED = OUTPUTS + OUTPUT_CELLS
+CELLS = SHARED + SHARED_CELLS
+
+_MEMORY = 200.0  # the most values that a mean or a word weighs, so it follows an agent that changes
+_WARM_RUNS, _WARM_MODEL_RUNS = 10, 3
+_MISSES_A_SIDE = 0.05
+PRIOR = [1.0, 0.7]
+
+
+def stage_of(calls: int) -> int:
+    """Early calls each have a stage of their own, and later ones share ever wider stages."""
+    return calls - 1 if calls <= 8 else min(int(4.5 * log(calls / 8.5)) + 8, STAGES - 1)
+
+
+class Recent:
+    """The latest values, kept sorted."""
+
+    __slots__ = ("arrived", "ordered")
+
+    def __init__(self, values: Iterable[int] = ()) -> None:
+        self.arrived = deque(values, RECENT_RUNS)
+        self.ordered = sorted(self.arrived)
+
+    def add(self, value: int) -> None:
+        if len(self.ordered) == RECENT_RUNS:
+            del self.ordered[bisect_left(self.ordered, self.arrived[0])]
+        self.arrived.append(value)
+        insort(self.ordered, value)
+
+
+class Runs:
+    """The recent runs of an agent, or of one of its models."""
+
+    __slots__ = ("calls", "count", "stages", "tokens")
+
+    def __init__(self, calls: Iterable[int] = (), tokens: Iterable[int] = ()) -> None:
+        self.calls, self.tokens = Recent(calls), Recent(tokens)
+        self.count = len(self.calls.ordered)
+        # For each stage: the runs that reached it, the mean of what they had left, and their mean log size.
+        self.stages = array("f", bytes(4 * 3 * STAGES))
+
+    def add(self, calls: int, tokens: int, stages: Sequence[tuple[float, float]]) -> None:
+        means = self.stages
+        for at, (left, size) in zip(range(0, 3 * STAGES, 3), stages, strict=False):
+            means[at] = runs = min(means[at] + 1, _MEMORY)
+            means[at + 1] += (left - means[at + 1]) / runs
+            means[at + 2] += (size - means[at + 2]) / runs
+        self.calls.add(calls)
+        self.tokens.add(tokens)
+        self.count = len(self.calls.ordered)
+
+
+class Profile:
+    """One agent. What is left of a run is always kept as log(1 + tokens left / context size)."""
+
+    __slots__ = ("by_model", "margins", "means", "runs", "trust", "weights", "word_counts", "word_weights")
+
+    def __init__(self) -> None:
+        self.runs = Runs()
+        self.by_model: dict[int, Runs] = {}
+        self.means, self.weights = array("f", bytes(4 * CELLS)), array("f", bytes(4 * CELLS))
+        self.word_weights, self.word_counts = array("f", bytes(4 * WORD_SLOTS)), bytearray(WORD_SLOTS)
+        self.margins = [0.0, 0.0]  # how far this agent's intervals move out, below and above
+        self.trust = [0.0, 0.0]  # the two sums of the least-squares fit behind `familiarity`
+
+    def runs_like(self, model: int) -> Runs:
+        """This model's runs once there are enough, and until then all the agent's."""
+        runs = self.by_model.get(model)
+        return runs if runs and runs.count >= 8 else self.runs
+
+    def is_cold(self, model: int) -> bool:
+        runs = self.by_model.get(model)
+        few_of_model = runs is None or runs.count < _WARM_MODEL_RUNS
+        return self.runs.count < _WARM_RUNS or (bool(model) and few_of_model)
+
+    def usually_left(self, model: int, calls: int, size: float) -> tuple[float, float]:
+        """What is usually left after this many calls, and the log of the context's size against the usual."""
+        at, means = 3 * stage_of(calls), self.runs.stages
+        left = log(4 + 0.4 * calls)  # past what history knows: the longer a run has lasted, the more is left
+        if not (runs := means[at]):
+            return left, nan
+        left, usual_size = (means[at + 1] * runs + 0.5 * left) / (runs + 0.5), means[at + 2]
+        if len(self.by_model) > 1 and (own := self.by_model.get(model)):
+            means = own.stages
+            share = means[at] / (means[at] + 6)
+            left += share * (means[at + 1] - left)
+            usual_size += share * (means[at + 2] - usual_size)
+        larger = log(size) - usual_size
+        # Twice the usual context doesn't mean twice the usual still to spend.
+        left = log1p(expm1(left) * exp(-0.5 * larger))
+        return (left if left > 0.7 else 0.7), larger
+
+    def word_score(self, words: Iterable[int]) -> float:
+        weights, score = self.word_weights, 0.0
+        for word in words:
+            score += weights[word & _WORD_MASK]
+        return score
+
+    def familiarity(self) -> float:
+        """How much of a forecast should come from the model that knows nothing of this history."""
+        return min(max((self.trust[0] + PRIOR[0] * PRIOR[1]) / (self.trust[1] + PRIOR[0]), 0.0), 0.8)
+
+    def add_run(self, model: int, calls: int, tokens: int, stages: Sequence[tuple[float, float]]) -> None:
+        self.runs.add(calls, tokens, stages)
+        runs = self.by_model[model] = self.by_model.pop(model, None) or Runs()
+        runs.add(calls, tokens, stages)
+        if len(self.by_model) > MOST_MODELS:
+            del self.by_model[next(iter(self.by_model))]
+
+    def add_value(self, cells: Iterable[int], value: float, weight: float = 1.0) -> None:
+        means, weights = self.means, self.weights
+        for cell in cells:
+            total = weights[cell] + weight
+            means[cell] += (value - means[cell]) * weight / total
+            weights[cell] = total if total < _MEMORY else _MEMORY
+
+    def add_words(self, words: Sequence[int], beyond_usual: float) -> None:
+        """One step of online regression. A word's steps shrink as it is seen more."""
+        weights, counts = self.word_weights, self.word_counts
+        step = 0.8 * (beyond_usual - self.word_score(words)) / (len(words) + 4)
+        for word in words:
+            word &= _WORD_MASK
+            count = counts[word]
+            weights[word] += step * _WORD_RATES[count]
+            if count < _MEMORY:
+                counts[word] = count + 1
+
+    def add_trust(self, agreement: float, disagreement: float) -> None:
+        self.trust = [0.99 * self.trust[0] + agreement, 0.99 * self.trust[1] + disagreement]
+
+    def add_misses(self, below: float, above: float) -> None:
+        """Move each end of the interval towards missing 5% of calls, given the shares that one run missed."""
+        step = 0.8 / sqrt(3 + self.runs.count)
+        for side, missed in enumerate((below, above)):
+            self.margins[side] = min(max(self.margins[side] + step * (missed - _MISSES_A_SIDE), -0.2), 2.0)
+
+
+_WORD_RATES = [1 / sqrt(count + 1) for count in range(256)]
+NO_RUNS = Profile()  # stands for every agent that has not been seen, and is never written to
+
+
+class History:
+    """Profiles by the hash of the agent's name. The agent whose last run is oldest gives way."""
+
+    def __init__(self, profiles: Iterable[tuple[int, Profile]] = ()) -> None:
+        self.profiles = OrderedDict(profiles)
+
+    def to_update(self, agent: int) -> Profile:
+        profile = self.profiles[agent] = self.profiles.pop(agent, None) or Profile()
+        if len(self.profiles) > MOST_AGENTS:
+            self.profiles.popitem(last=False)
+        return profile

@@ -1,0 +1,148 @@
+"""The forecaster that the run tracker talks to: a model, and the history it gathers in this process."""
+
+from copy import deepcopy
+from math import exp, expm1, nan
+
+from otel_tokencast.cost.rates import Rates
+from otel_tokencast.forecast.calls import CallInFlight
+from otel_tokencast.forecast.composition import Composition
+from otel_tokencast.forecast.context import (
+    CALL_FEATURES,
+    HISTORY_FEATURES,
+    RUN_FEATURES,
+    TASK_FEATURES,
+    Context,
+    task_row,
+    with_streamed,
+)
+from otel_tokencast.forecast.facts import MOST_TOKENS, call_facts, task_facts
+from otel_tokencast.forecast.history import CACHE_SHARE, NO_RUNS, Profile
+from otel_tokencast.forecast.interface import Estimate, Remaining
+from otel_tokencast.forecast.intervals import Quantiles
+from otel_tokencast.forecast.model import Model
+from otel_tokencast.forecast.trees import Trees
+from otel_tokencast.forecast.words import name_hash
+from otel_tokencast.steps import LlmCall, ToolCall
+
+# In log(1 + tokens left / context size). One more call reads the whole context, so less than half of it
+# means no more calls. The ceiling is some 20 million more calls.
+_NOTHING, _CEILING = 0.405, 17.0
+
+
+class LiveForecaster:
+    def __init__(self, model: Model, *, learn: bool) -> None:
+        trees, margins = model.trees, model.margins
+        self.learns, self.history = learn, deepcopy(model.history)
+        self.call_words, self.task_words = model.call_words, model.task_words
+        self.floor_share, self.cold_margin = model.floor_share, margins["cold"]
+        self.familiar = Composition(model.method, trees)
+        self.cold_interval = Trees(trees["cold"], len(RUN_FEATURES), 2)
+        self.adaptive = Quantiles(
+            trees["adaptive"], len(RUN_FEATURES + HISTORY_FEATURES), margins["adaptive"]
+        )
+        self.task = Quantiles(trees["task"], len(TASK_FEATURES), margins["task"])
+        self.input = Quantiles(trees["input"], len(CALL_FEATURES), margins["input"])
+        self.output = Quantiles(trees["output"], len(CALL_FEATURES), margins["output"])
+
+    def open(self, agent: str | None) -> "LiveOutlook":
+        return LiveOutlook(self, name_hash(agent))
+
+
+class LiveOutlook:
+    __slots__ = ("_agent", "_cache_share", "_forecaster", "_rates", "_writes_cache", "context")
+
+    def __init__(self, forecaster: LiveForecaster, agent: int) -> None:
+        self._forecaster, self._agent = forecaster, agent
+        self.context = Context()
+        self._rates: Rates | None = None
+        self._cache_share = 0.0  # of the input of calls to come
+        self._writes_cache = False
+
+    def _profile(self) -> Profile:
+        return self._forecaster.history.profiles.get(self._agent, NO_RUNS)
+
+    def task_start(self, model: str | None, task: str | None) -> Estimate:
+        forecaster, profile, model_hash = self._forecaster, self._profile(), name_hash(model)
+        row, usual = task_row(task_facts(task), model_hash, forecaster.task_words, profile)
+        low, tokens, high = forecaster.task(row)
+        cold = profile.is_cold(model_hash)
+        return Estimate(round(usual * exp(tokens)), round(usual * exp(low)), round(usual * exp(high)), cold)
+
+    def call_start(self, model: str | None, input_tokens: int | None) -> CallInFlight:
+        forecaster, context, profile = self._forecaster, self.context, self._profile()
+        if input_tokens is None:
+            row, output = context.call_row(profile, None)
+            likely = context.likely_input(profile)
+            tokens_in = tuple(
+                likely * exp(score) for score in forecaster.input(with_streamed(row, output, 0))
+            )
+        else:
+            tokens_in = (min(max(input_tokens, 0), MOST_TOKENS),) * 3
+        row, output = context.call_row(profile, round(tokens_in[1]))
+        return CallInFlight(forecaster.output, row, output, tokens_in, profile.is_cold(name_hash(model)))
+
+    def call_ended(self, call: LlmCall, rates: Rates | None) -> None:
+        facts = call_facts(call)
+        self.context.add_call(facts, self._forecaster.call_words)
+        self._rates = rates
+        if (usage := call.usage) and facts.input:
+            read = usage.cache_read or 0
+            if usage.cache_write:
+                self._writes_cache = True
+            if self.context.calls > 1:
+                self._cache_share += 0.5 * (min(read / facts.input, 1.0) - self._cache_share)
+            elif (profile := self._profile()).weights[CACHE_SHARE]:
+                self._cache_share = profile.means[CACHE_SHARE]
+            else:  # a first call has little to read from the cache, but the next reads what it wrote
+                self._cache_share = 0.9 * min((read + (usage.cache_write or 0)) / facts.input, 1.0)
+
+    def tool_ended(self, tool: ToolCall, repeated: bool) -> None:
+        length = nan if tool.result is None else len(tool.result)
+        self.context.add_tool(name_hash(tool.name), tool.failed, repeated, length)
+
+    def remaining(self) -> Remaining | None:
+        forecaster, context, profile = self._forecaster, self.context, self._profile()
+        if not context.calls:
+            return None
+        middle = familiar = forecaster.familiar.forecast(context.row)
+        if profile.runs.count:
+            history, usual = context.history_row(profile)
+            low, adaptive, high = forecaster.adaptive(context.row + history)
+            adaptive *= usual
+            middle = adaptive + profile.familiarity() * (familiar - adaptive)
+            low, high = low * usual - profile.margins[0], high * usual + profile.margins[1]
+        else:
+            adaptive = nan
+            low, high = forecaster.cold_interval(context.row)
+            low, high = low - forecaster.cold_margin, high + forecaster.cold_margin
+        middle = 0.0 if middle < _NOTHING else middle if middle < _CEILING else _CEILING
+        low = 0.0 if low < _NOTHING else low if low < middle else middle
+        high = middle if high < middle else high if high < _CEILING else _CEILING
+        context.trail.note_forecast(low, high, familiar, adaptive)
+        size = context.size
+        low, middle = size * expm1(low), size * expm1(middle)
+        return Remaining(
+            round(middle),
+            round(low),
+            round(size * expm1(high)),
+            round(low + forecaster.floor_share * (middle - low)),
+            self._usd_per_token(),
+            profile.is_cold(context.model),
+        )
+
+    def _usd_per_token(self) -> float | None:
+        if (rates := self._rates) is None:
+            return None
+        context, cached = self.context, self._cache_share
+        output = context.outputs / context.calls
+        fresh = rates.cache_write if self._writes_cache else rates.input
+        input_cost = context.size * (cached * rates.cache_read + (1 - cached) * fresh)
+        return (input_cost + output * rates.output) / (context.size + output)
+
+    def close(self) -> None:
+        context = self.context
+        if self._forecaster.learns and context.calls and not context.unmeasured:
+            profile = self._forecaster.history.to_update(self._agent)
+            context.teach(profile)
+            if context.calls > 1:
+                profile.add_value((CACHE_SHARE,), self._cache_share)

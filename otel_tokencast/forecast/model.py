@@ -1,0 +1,142 @@
+"""A trained forecaster as data, and the file it is stored in.
+
+The file is one line, `otel-tokencast-model <format> <SHA-256 of the rest>`, and then gzipped JSON.
+"""
+
+import gzip
+import os
+import tempfile
+import zlib
+from array import array
+from base64 import b64decode, b64encode
+from dataclasses import dataclass, field
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import numpy as np
+import orjson
+
+from otel_tokencast.forecast.history import CELLS, STAGES, WORD_SLOTS, History, Profile, Runs
+from otel_tokencast.forecast.words import SLOTS, Lexicon
+
+FORMAT = 1
+BUNDLED = Path(__file__).with_name("bundled.model")
+_MAGIC = b"otel-tokencast-model"
+
+Method = Literal["direct", "composed", "mean", "corrected"]
+
+
+class ModelFileError(ValueError):
+    """A model file that can't be used. The message says which, and why."""
+
+
+@dataclass(slots=True)
+class Model:
+    method: Method
+    trees: dict[str, list[str]]  # LightGBM's text for each model of each part
+    margins: dict[str, float]  # how far each part's interval is widened, in its own units
+    floor_share: float  # the likely floor lies this far from the low end to the forecast
+    call_words: Lexicon
+    task_words: Lexicon
+    history: History = field(default_factory=History)  # what a new process starts with
+
+
+def write_model(model: Model, path: str | Path) -> None:
+    """Write the whole file or none of it. The same model always gives the same bytes."""
+    document = {
+        "method": model.method,
+        "trees": model.trees,
+        "margins": model.margins,
+        "floor_share": model.floor_share,
+        "call_words": [_packed(weights, "<f2") for weights in model.call_words],
+        "task_words": [_packed(weights, "<f2") for weights in model.task_words],
+        "history": [[agent, _profile_data(profile)] for agent, profile in model.history.profiles.items()],
+    }
+    body = gzip.compress(orjson.dumps(document), mtime=0)
+    header = b"%s %d %s\n" % (_MAGIC, FORMAT, sha256(body).hexdigest().encode())
+    with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
+        with open(draft := Path(folder, "draft"), "wb") as file:
+            file.write(header + body)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+
+
+def read_model(path: str | Path) -> Model:
+    try:
+        with open(path, "rb") as file:
+            header = file.readline(200).split()
+            if len(header) < 2 or header[0] != _MAGIC or not header[1].isdigit():
+                raise ModelFileError(f"{path} is not a model file from `otel-tokencast train`")
+            body = file.read()
+    except OSError as error:
+        raise ModelFileError(f"{path} can't be read: {error.strerror}") from None
+    if (version := int(header[1])) > FORMAT:
+        raise ModelFileError(
+            f"{path} has model format {version}, and this release reads up to {FORMAT}: upgrade otel-tokencast"
+        )
+    # LightGBM can abort the process on a broken model, so it only ever sees what was written.
+    if header[2:] != [sha256(body).hexdigest().encode()]:
+        raise ModelFileError(f"{path} is damaged: it was cut short or changed after it was written")
+    try:
+        return _model(orjson.loads(gzip.decompress(body)))
+    except (ValueError, TypeError, LookupError, OSError, EOFError, zlib.error) as error:
+        raise ModelFileError(f"{path} is damaged: {error!r}") from None
+
+
+def _model(document: dict[str, Any]) -> Model:
+    if document["method"] not in get_args(Method):
+        raise ValueError(f"unknown method {document['method']}")
+    return Model(
+        document["method"],
+        document["trees"],
+        {part: float(margin) for part, margin in dict(document["margins"]).items()},
+        float(document["floor_share"]),
+        Lexicon(*(_floats(text, "<f2", SLOTS) for text in document["call_words"])),
+        Lexicon(*(_floats(text, "<f2", SLOTS) for text in document["task_words"])),
+        History((agent, _profile(data)) for agent, data in document["history"]),
+    )
+
+
+def _packed(values: "array[float] | bytearray", kind: str = "<f4") -> str:
+    return b64encode(np.asarray(values).astype(kind).tobytes()).decode()
+
+
+def _floats(text: str, kind: str, count: int) -> "array[float]":
+    return array("f", np.frombuffer(b64decode(text), kind).reshape(count).astype(np.float32).tobytes())
+
+
+def _runs_data(runs: Runs) -> list[Any]:
+    return [list(runs.calls.arrived), list(runs.tokens.arrived), _packed(runs.stages)]
+
+
+def _runs(data: list[Any]) -> Runs:
+    runs = Runs(data[0], data[1])
+    runs.stages = _floats(data[2], "<f4", 3 * STAGES)
+    return runs
+
+
+def _profile_data(profile: Profile) -> dict[str, Any]:
+    return {
+        "runs": _runs_data(profile.runs),
+        "by_model": [[model, _runs_data(runs)] for model, runs in profile.by_model.items()],
+        "means": _packed(profile.means),
+        "weights": _packed(profile.weights),
+        "word_weights": _packed(profile.word_weights),
+        "word_counts": _packed(profile.word_counts, "u1"),
+        "margins": profile.margins,
+        "trust": profile.trust,
+    }
+
+
+def _profile(data: dict[str, Any]) -> Profile:
+    profile = Profile()
+    profile.runs = _runs(data["runs"])
+    profile.by_model = {model: _runs(runs) for model, runs in data["by_model"]}
+    profile.means = _floats(data["means"], "<f4", CELLS)
+    profile.weights = _floats(data["weights"], "<f4", CELLS)
+    profile.word_weights = _floats(data["word_weights"], "<f4", WORD_SLOTS)
+    profile.word_counts = bytearray(map(int, _floats(data["word_counts"], "u1", WORD_SLOTS)))
+    profile.margins, profile.trust = data["margins"], data["trust"]
+    return profile

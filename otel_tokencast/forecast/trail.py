@@ -1,0 +1,85 @@
+"""What a context keeps of its calls until it ends, and history can learn how much was left after each."""
+
+from array import array
+from collections.abc import Sequence
+from math import isnan, log, log1p, nan
+from struct import Struct
+
+from otel_tokencast.forecast.history import OUTPUT, Profile, stage_of
+from otel_tokencast.forecast.words import mix
+
+MOST_WORDS = 36
+_EARLIER_CALLS = 8
+
+# Five cells of the profile for what the call did and one for what came before it, how many words it has,
+# its number, the tokens spent, the context's size and the output. Then its forecast, then its words.
+_CALL = Struct("=7HIdfe")
+_FORECAST = Struct("=4e")
+_NO_FORECAST = _FORECAST.pack(nan, nan, nan, nan)
+_WORDS_AT = _CALL.size + _FORECAST.size
+_RECORD = _WORDS_AT + 2 * MOST_WORDS
+
+
+class Trail:
+    """The latest call, an even sample of those before it, and the spend at the start of each stage."""
+
+    __slots__ = ("_records", "_stages")
+
+    def __init__(self) -> None:
+        self._records = bytearray()  # the latest call comes first
+        self._stages = array("f")
+
+    def add(
+        self, cells: Sequence[int], words: Sequence[int], calls: int, spent: int, size: int, output: int
+    ) -> None:
+        record = _CALL.pack(*cells, len(words), calls, spent, size, log1p(output))
+        record = (record + _NO_FORECAST + array("H", words).tobytes()).ljust(_RECORD)
+        records = self._records
+        if calls <= _EARLIER_CALLS + 1:
+            self._records = bytearray(record) + records
+        else:
+            # Reservoir sampling. A hash stands in for chance, so that replays agree.
+            if (place := 1 + mix(spent, calls) % (calls - 1)) <= _EARLIER_CALLS:
+                records[place * _RECORD : (place + 1) * _RECORD] = records[:_RECORD]
+            records[:_RECORD] = record
+        if 2 * stage_of(calls) == len(self._stages):
+            self._stages.extend((spent, size))
+
+    def latest(self) -> tuple[Sequence[int], Sequence[int]]:
+        """The cells and the words of the latest call."""
+        *cells, _, count, _, _, _, _ = _CALL.unpack_from(self._records)
+        return cells, array("H", self._records[_WORDS_AT : _WORDS_AT + 2 * count])
+
+    def note_forecast(self, low: float, high: float, familiar: float, adaptive: float) -> None:
+        _FORECAST.pack_into(self._records, _CALL.size, low, high, familiar, adaptive)
+
+    def teach(self, profile: Profile, model: int, calls: int, total: int) -> None:
+        records = self._records
+        stands_for = max((calls - 1) / _EARLIER_CALLS, 1.0)
+        forecasts = below = above = agreement = disagreement = outputs = 0.0
+        for start in range(len(records) - _RECORD, -1, -_RECORD):
+            weight = stands_for if start else 1.0
+            *cells, before, count, number, spent, size, output = _CALL.unpack_from(records, start)
+            left = log1p((total - spent) / size)
+            profile.add_value(cells, left, weight)
+            profile.add_value((before,), output)
+            outputs += weight * output
+            words = array("H", records[start + _WORDS_AT : start + _WORDS_AT + 2 * count])
+            profile.add_words(words, left - profile.usually_left(model, number, size)[0])
+            low, high, familiar, adaptive = _FORECAST.unpack_from(records, start + _CALL.size)
+            if not isnan(adaptive):
+                forecasts += weight
+                below += weight * (left < low)
+                above += weight * (left > high)
+                agreement += weight * (left - adaptive) * (familiar - adaptive)
+                disagreement += weight * (familiar - adaptive) ** 2
+        profile.add_value((OUTPUT,), outputs / calls)
+        if forecasts:
+            profile.add_misses(below / forecasts, above / forecasts)
+            profile.add_trust(agreement / forecasts, disagreement / forecasts)
+        spends, sizes = self._stages[::2], self._stages[1::2]
+        stages = [
+            (log1p(max(total - spent, 0) / size), log(size))
+            for spent, size in zip(spends, sizes, strict=True)
+        ]
+        profile.add_run(model, calls, total, stages)

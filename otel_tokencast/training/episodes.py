@@ -1,0 +1,100 @@
+"""Runs as a forecaster sees them, recorded by standing in for one behind the run tracker."""
+
+import random
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
+from math import isnan, nan
+
+from otel_tokencast.cost.rates import Rates
+from otel_tokencast.forecast.facts import CallFacts, TaskFacts, ToolFacts, call_facts, task_facts
+from otel_tokencast.forecast.words import name_hash
+from otel_tokencast.steps import LlmCall, ToolCall
+
+UNNAMED = "(unnamed)"
+
+
+def task_label(task: str | None) -> str:
+    return sha256(task.encode(errors="replace")).hexdigest() if task else ""
+
+
+@dataclass(slots=True)
+class Episode:
+    """One agent context from start to end, without its text."""
+
+    agent: int
+    source: str = ""  # the kind of work: sources weigh the same in training, however many runs they have
+    task: str = ""  # runs of one task always fall on the same side of a split
+    task_facts: TaskFacts = field(default_factory=TaskFacts)
+    steps: list[CallFacts | ToolFacts] = field(default_factory=list)
+    by_turn: bool = False  # one turn of a longer chat
+
+    @property
+    def calls(self) -> list[CallFacts]:
+        return [step for step in self.steps if isinstance(step, CallFacts)]
+
+    def turns(self) -> Iterator["Episode"]:
+        """The episodes that an agent which makes one run for each user message would have."""
+        turn = None
+        for step in self.steps:
+            if isinstance(step, CallFacts) and not isnan(length := step.content.user_length):
+                if turn:
+                    yield turn
+                turn = replace(self, task_facts=TaskFacts(length), steps=[], by_turn=True)
+            if turn:
+                turn.steps.append(step)
+        if turn:
+            yield turn
+
+
+class Recorder:
+    """A forecaster that forecasts nothing, and keeps each ended context whose calls all have usage."""
+
+    def __init__(self) -> None:
+        self.ended: list[Episode] = []
+
+    def open(self, agent: str | None) -> "_Recording":
+        return _Recording(self, Episode(name_hash(agent), agent or UNNAMED))
+
+
+@dataclass(slots=True)
+class _Recording:
+    recorder: Recorder
+    episode: Episode
+
+    def task_start(self, model: str | None, task: str | None) -> None:
+        self.episode.task_facts, self.episode.task = task_facts(task), task_label(task)
+
+    def call_start(self, model: str | None, input_tokens: int | None) -> None:
+        return None
+
+    def call_ended(self, call: LlmCall, rates: Rates | None) -> None:
+        facts = call_facts(call)
+        if words := facts.content.words:  # a set takes ten times the memory
+            facts = facts._replace(content=facts.content._replace(words=tuple(words)))
+        self.episode.steps.append(facts)
+
+    def tool_ended(self, tool: ToolCall, repeated: bool) -> None:
+        length = nan if tool.result is None else len(tool.result)
+        self.episode.steps.append(ToolFacts(name_hash(tool.name), tool.failed, repeated, length))
+
+    def remaining(self) -> None:
+        return None
+
+    def close(self) -> None:
+        calls = self.episode.calls
+        if calls and all(call.input for call in calls):
+            self.recorder.ended.append(self.episode)
+
+
+def task_folds(tasks: Iterable[tuple[str, str]], count: int, seed: int) -> dict[str, int]:
+    """Deal (source, task) pairs into folds by task, so that each source is spread evenly."""
+    by_source: dict[str, set[str]] = {}
+    for source, task in tasks:
+        by_source.setdefault(source, set()).add(task)
+    folds: dict[str, int] = {}
+    for source in sorted(by_source, key=lambda name: (len(by_source[name]), name)):
+        undealt = sorted(by_source[source] - folds.keys())
+        random.Random(seed).shuffle(undealt)
+        folds |= {task: place % count for place, task in enumerate(undealt, len(folds))}
+    return folds

@@ -1,0 +1,84 @@
+"""Made-up lives of agents: the order, disguise and recording under which episodes are replayed.
+
+A few sources would teach the trees to recognise each one by its sizes and words. So most lives disguise their
+source, and what can then be learned is how to read an unknown agent's history.
+"""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import exp, log, nan
+from statistics import fmean, pstdev
+
+from otel_tokencast.forecast.facts import NO_CONTENT, UNKNOWN, CallFacts, TaskFacts, ToolFacts
+from otel_tokencast.forecast.words import mix
+from otel_tokencast.training.episodes import Episode
+
+DISGUISED = 0.5
+TILT = 1.3
+BARE = 0.4
+
+
+@dataclass(slots=True)
+class Life:
+    """Episodes of one source, as one process would meet them."""
+
+    episodes: list[Episode]
+    disguised: bool
+
+
+def lives(episodes: Sequence[Episode], runs: int, chance: random.Random) -> Iterator[Life]:
+    """Lives with about `runs` runs in all, drawn from the episodes of one source."""
+    lengths = [log(len(episode.calls)) for episode in episodes]
+    middle, spread = fmean(lengths), pstdev(lengths) or 1.0
+    while runs > 0:
+        count = min(chance.choice((10, 30, 50, 80)), len(episodes))
+        disguised = chance.random() < DISGUISED
+        # A disguised agent may also be one whose runs are longer, or shorter, than its source's.
+        tilt = chance.gauss(0, TILT) / spread if disguised else 0.0
+        draws = [chance.expovariate(exp(tilt * (length - middle))) for length in lengths]
+        chosen = [episodes[place] for place in sorted(range(len(draws)), key=draws.__getitem__)[:count]]
+        chance.shuffle(chosen)
+        if disguised:
+            chosen = _resized(chosen, chance)
+        if chance.random() < BARE:
+            finish = chance.random() > 0.15
+            chosen = [without_content(episode, finish=finish) for episode in chosen]
+        yield Life(chosen, disguised)
+        runs -= count
+
+
+def without_content(episode: Episode, *, finish: bool = True) -> Episode:
+    steps = [
+        CallFacts(step.model, step.finish if finish else UNKNOWN, *step[2:5], NO_CONTENT)
+        if isinstance(step, CallFacts)
+        else ToolFacts(step.name, step.failed, False, nan)
+        for step in episode.steps
+    ]
+    return replace(episode, task_facts=TaskFacts(), steps=steps)
+
+
+def _resized(episodes: list[Episode], chance: random.Random) -> list[Episode]:
+    """The same runs with another system prompt, wordier or terser, and with other names for their tools."""
+    smallest = min(call.input for episode in episodes for call in episode.calls)
+    prompt = smallest * (exp(chance.uniform(-1.8, 1.3)) - 1)
+    factor, salt = exp(chance.uniform(-1.0, 0.8)), chance.getrandbits(30)
+    reasons = chance.random() < 0.7  # some stacks don't report reasoning apart
+
+    def resize(step: CallFacts | ToolFacts) -> CallFacts | ToolFacts:
+        if isinstance(step, ToolFacts):
+            return ToolFacts(mix(step.name, salt), step.failed, step.repeated, step.result_length * factor)
+        model, finish, tokens_in, output, reasoning, content = step
+        content = content._replace(
+            reply_length=content.reply_length * factor,
+            arguments_length=content.arguments_length * factor,
+            user_length=content.user_length * factor,
+        )
+        sizes = (
+            int((tokens_in + prompt) * factor) + 1,
+            int(output * factor),
+            int(reasoning * factor * reasons),
+        )
+        return CallFacts(model, finish, *sizes, content)
+
+    return [replace(episode, steps=[resize(step) for step in episode.steps]) for episode in episodes]

@@ -1,0 +1,98 @@
+"""Forecasts kept beside what then happened, by watching a forecaster from behind the run tracker."""
+
+from dataclasses import dataclass, field
+
+from otel_tokencast.cost.rates import Rates
+from otel_tokencast.forecast.facts import CallFacts, call_facts
+from otel_tokencast.forecast.interface import CallOutlook, Estimate, Forecaster, Outlook, Remaining
+from otel_tokencast.forecast.live import LiveForecaster, LiveOutlook
+from otel_tokencast.steps import LlmCall, ToolCall
+from otel_tokencast.training.episodes import UNNAMED, Episode, task_label
+from otel_tokencast.training.rows import checkpoints
+
+
+@dataclass(slots=True)
+class CallTrial:
+    input: int
+    output: int
+    streamed: list[int] = field(default_factory=list)  # 0 for Call Start, then each checkpoint
+    estimates: list[Estimate] = field(default_factory=list)  # one for each of `streamed`
+    remaining: Remaining | None = None
+
+
+@dataclass(slots=True)
+class Trial:
+    """One ended context whose calls all have usage."""
+
+    source: str = ""
+    task: str = ""
+    start: Estimate | None = None
+    calls: list[CallTrial] = field(default_factory=list)
+
+    @property
+    def costs(self) -> list[int]:
+        return [call.input + call.output for call in self.calls]
+
+
+class Watcher:
+    """Passes everything on to a forecaster, and also asks it about each call before telling it the end."""
+
+    def __init__(self, forecaster: Forecaster) -> None:
+        self.forecaster = forecaster
+        self.ended: list[Trial] = []
+
+    def open(self, agent: str | None) -> Outlook:
+        return _Watched(self, self.forecaster.open(agent), Trial(agent or UNNAMED))
+
+
+@dataclass(slots=True)
+class _Watched:
+    watcher: Watcher
+    outlook: Outlook
+    trial: Trial
+
+    def task_start(self, model: str | None, task: str | None) -> Estimate | None:
+        self.trial.start, self.trial.task = self.outlook.task_start(model, task), task_label(task)
+        return self.trial.start
+
+    def call_start(self, model: str | None, input_tokens: int | None) -> CallOutlook | None:
+        return self.outlook.call_start(model, input_tokens)
+
+    def call_ended(self, call: LlmCall, rates: Rates | None) -> None:
+        facts = call_facts(call)
+        trial = CallTrial(facts.input, facts.output)
+        if facts.input and (in_flight := self.outlook.call_start(call.model, facts.input)):
+            trial.streamed = [0, *checkpoints(facts.output - facts.reasoning)]
+            trial.estimates = [in_flight.estimate(streamed) for streamed in trial.streamed]
+        self.trial.calls.append(trial)
+        self.outlook.call_ended(call, rates)
+
+    def tool_ended(self, tool: ToolCall, repeated: bool) -> None:
+        self.outlook.tool_ended(tool, repeated)
+
+    def remaining(self) -> Remaining | None:
+        remaining = self.outlook.remaining()
+        # The tracker may ask again later, for a sub-agent's call. Only the first answer is scored.
+        if self.trial.calls and self.trial.calls[-1].remaining is None:
+            self.trial.calls[-1].remaining = remaining
+        return remaining
+
+    def close(self) -> None:
+        self.outlook.close()
+        if self.trial.calls and all(call.input for call in self.trial.calls):
+            self.watcher.ended.append(self.trial)
+
+
+def replay(forecaster: LiveForecaster, episode: Episode, *, forecast: bool = True) -> Trial:
+    """Run a recorded episode past a forecaster, for the forecasts after each call or only to teach it."""
+    outlook, trial = LiveOutlook(forecaster, episode.agent), Trial(episode.source, episode.task)
+    for step in episode.steps:
+        if isinstance(step, CallFacts):
+            outlook.context.add_call(step, forecaster.call_words)
+            trial.calls.append(
+                CallTrial(step.input, step.output, remaining=outlook.remaining() if forecast else None)
+            )
+        else:
+            outlook.context.add_tool(*step)
+    outlook.close()
+    return trial
