@@ -3,6 +3,8 @@
 import itertools
 import json
 import re
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -14,7 +16,7 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.trace.export import SpanExporter
 
 from examples.fake_model import BAD_PRICE, FakeModel, reply
-from tests.support.pipeline import CONFIG, Collector, Inbox, Prometheus, alertmanager
+from tests.support.pipeline import CONFIG, Collector, Inbox, Prometheus, alertmanager, eventually
 from tests.support.shop_agent import reporting, run_agent
 
 RATES = {"input": 2.0, "cache_read": 0.5, "output": 8.0}
@@ -92,6 +94,9 @@ def day(servers):
     quiet = {name: play(servers, name, name) for name in ("healthy", "polling")}
     play(servers, "unpriced", "healthy", model="in-house-model")
 
+    endpoint = f"http://127.0.0.1:{servers.collectors[0].http_port}"
+    subprocess.run([sys.executable, "-m", "otel_tokencast", "demo", "--endpoint", endpoint], check=True)
+
     billed = {}
     for customer, scenario in {"acme": "loopy", "globex": "loopy", "initech": "healthy"}.items():
         token = context.attach(baggage.set_baggage("customer.id", customer))
@@ -123,6 +128,13 @@ def test_a_run_that_stays_stuck_counts_as_one_stuck_run(servers, day):
 def test_a_broken_budget_pages_while_the_agent_is_still_running(day):
     alert = day.spending["TokenCastOverBudget"]
     assert (alert["status"], alert["path"]) == ("firing", "/page")
+
+
+def test_the_demo_fires_a_first_alert(servers, day):
+    def check():
+        assert alerts_for(servers, "otel-tokencast-demo").keys() == {"TokenCastRunStuck"}
+
+    eventually(check)
 
 
 @pytest.mark.parametrize("service", ["healthy", "polling"])
