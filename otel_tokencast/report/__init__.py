@@ -1,0 +1,1 @@
+"""The HTML report. Every total is worked out here, and the scripts in assets/ draw them."""

@@ -1,0 +1,58 @@
+// Numbers in words. Null is unknown, and is never shown as 0.
+
+const UNKNOWN = "unknown";
+const numberFormat = (options) => new Intl.NumberFormat("en-US", options).format;
+const orUnknown = (format) => (value) => (value == null ? UNKNOWN : format(value));
+const decimals = (digits) => numberFormat({ minimumFractionDigits: digits, maximumFractionDigits: digits });
+
+const whole = orUnknown(decimals(0));
+const compact = numberFormat({ notation: "compact", maximumSignificantDigits: 3 });
+const [cents, fractionOfCent] = [decimals(2), decimals(4)];
+const significant = numberFormat({ maximumSignificantDigits: 2 });
+const percent = orUnknown((share) => (share > 0 && share < 0.0005 ? "<0.1%" : `${(share * 100).toFixed(1)}%`));
+const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+const shareOf = ({ spent, tail }) => (spent && tail != null ? tail / spent : null);
+
+const dollars = orUnknown((amount) => {
+  if (amount === 0) return "$0";
+  return `$${(amount >= 1 ? cents : amount >= 0.001 ? fractionOfCent : significant)(amount)}`;
+});
+
+const MEASURES = {
+  cost: { label: "Dollars", exact: dollars, short: dollars, withUnit: dollars, absent: "no price" },
+  tokens: {
+    label: "Tokens",
+    exact: whole,
+    short: orUnknown((count) => (count < 100_000 ? whole(count) : compact(count))),
+    withUnit: (count) => (count == null ? UNKNOWN : counted(Math.round(count), "token")),
+    absent: "no usage",
+  },
+};
+
+function moment(milliseconds, length = 19) {
+  const date = new Date(milliseconds);
+  return Number.isNaN(date.getTime()) ? UNKNOWN : date.toISOString().slice(0, length).replace("T", " ");
+}
+
+function elapsed(milliseconds) {
+  if (milliseconds < 1000) return `${milliseconds} ms`;
+  if (milliseconds < 60_000) return `${(milliseconds / 1000).toFixed(1)} s`;
+  const seconds = Math.floor(milliseconds / 1000);
+  const minutes = Math.floor(seconds / 60);
+  return minutes < 60 ? `${minutes} min ${seconds % 60} s` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+}
+
+/** "tool_error" as "Tool error". Only for our own kinds, never for a name from a trace. */
+const kindInWords = (kind) => kind[0].toUpperCase() + kind.slice(1).replaceAll("_", " ");
+
+function clip(text, length) {
+  const characters = [...text];
+  return characters.length > length ? `${characters.slice(0, length - 1).join("")}…` : text;
+}
+
+/** Sorts high to low, or low to high, with unknown values last either way. */
+const by = (key, descending = true) => (a, b) => {
+  const [x, y] = [key(a), key(b)];
+  if (x == null || y == null) return (x == null) - (y == null);
+  return (x < y ? -1 : x > y ? 1 : 0) * (descending ? -1 : 1);
+};

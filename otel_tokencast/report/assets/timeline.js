@@ -1,0 +1,231 @@
+// One run along its steps: the running total with the forecast, each call's own spend, and the tool calls.
+
+const MOST_MARKS = 1500; // a browser slows down beyond so many bars or markers
+const HEADROOM = 3; // a band that reaches past this many times the real total runs off the chart
+
+/** The forecasts as totals for the whole run, which is how they can be set against what it really spent. */
+function forecastsOf(run, steps, measure) {
+  return steps.flatMap((step) => {
+    if (!step[`${measure}_forecast`]) return [];
+    const [real, low, middle, high] = step[`${measure}_forecast`];
+    const spent = run[measure].spent - real;
+    return { index: step.index, low: spent + low, middle: spent + middle, high: spent + high, held: low <= real && real <= high };
+  });
+}
+
+function thinned(items) {
+  const stride = Math.ceil(items.length / MOST_MARKS);
+  return items.filter((_, position) => position % stride === 0);
+}
+
+/** The first and last index of each stretch of steps that were stuck. */
+function stuckStretches(steps) {
+  const stretches = [];
+  steps.forEach((step, position) => {
+    if (step.stuck && steps[position - 1]?.stuck) stretches.at(-1)[1] = step.index;
+    else if (step.stuck) stretches.push([step.index, step.index]);
+  });
+  return stretches;
+}
+
+function stepHover(step, measure) {
+  const { withUnit } = MEASURES[measure];
+  const [real, low, middle, high] = step[`${measure}_forecast`] ?? [];
+  return hoverText(
+    `Step ${step.index}: ${step.name ?? STEP_KINDS[step.kind]}`,
+    step.marks.map(([, text]) => text).join(", "),
+    step.kind !== "tool" && `This step: ${withUnit(step[measure])}`,
+    step.soFar != null && `Spent so far: ${withUnit(step.soFar)}`,
+    real != null && `Forecast to come: ${withUnit(middle)} (${withUnit(low)} to ${withUnit(high)})`,
+    real != null && `Really came: ${withUnit(real)}`,
+    step.stuck,
+  );
+}
+
+function timelineFigure(run, steps, { measure, data }, width) {
+  let total = null;
+  for (const step of steps) step.soFar = total = step[measure] == null ? total : total + step[measure];
+  const [first, last] = [steps[0].index - 0.5, steps.at(-1).index + 0.5];
+  const pitch = (width - 80) / (last - first);
+  const tools = steps.filter((step) => step.kind === "tool");
+  const calls = steps.filter((step) => step[measure] != null);
+  const forecasts = forecastsOf(run, steps, measure);
+  const stuck = stuckStretches(steps);
+
+  const panels = [
+    calls.length && { axis: "y", height: 250, title: "Run total" },
+    calls.length && { axis: "y2", height: 84, title: steps[0].kind === "entry" ? "Entry" : "LLM call" },
+    (tools.length || !calls.length) && { axis: "y3", height: calls.length ? 26 : 80, strip: calls.length ? "Tools" : "Steps" },
+    stuck.length && { axis: "y4", height: 16, strip: "Stuck" },
+  ].filter(Boolean);
+  const real = run[measure].spent;
+  const budget = data.budget[measure];
+  const highest = forecasts.reduce((most, { high }) => Math.max(most, high), Math.max(total, budget));
+  const ceiling = Math.max(real, total, Math.min(highest, real * HEADROOM)) * 1.08 || 1;
+  const { axes, height } = stackedAxes(panels, measure, ceiling);
+
+  const traces = [
+    ...forecastTraces(forecasts, pitch),
+    ...(calls.length ? [runningTotal(steps, calls), ...callTraces(calls, measure)] : []),
+    ...markerTraces(calls.length ? tools : steps, pitch),
+    ...stuckTraces(stuck),
+    // One unseen point for each step in each panel, so that a step has the same hover at any height.
+    ...hoverTraces(steps, panels, measure),
+  ];
+  const levels = [
+    calls.length && { name: "real", value: real, color: COLOR.ink, label: "Really spent" },
+    calls.length && budget != null && budget < ceiling && { name: "budget", value: budget, color: COLOR.signal, label: "Budget" },
+  ].filter(Boolean);
+  const marks = [...signalMarks(run, steps, last, pitch), ...levels.flatMap((level) => levelMarks(level, measure))];
+  return {
+    traces,
+    buttons: ["toImage", "resetScale2d"],
+    layout: {
+      ...axes,
+      height: height + 76,
+      margin: { l: 72, r: 8, t: 32, b: 44 },
+      hovermode: "x",
+      hoverdistance: -1,
+      barmode: "overlay",
+      xaxis: {
+        anchor: panels.at(-1).axis,
+        range: [first, last],
+        title: { text: "Step", font: { color: COLOR.muted, size: 12 }, standoff: 6 },
+        tickfont: { color: COLOR.muted },
+        ...(pitch > 24 ? { dtick: 1 } : {}),
+        tickformat: "d",
+        showgrid: false,
+        zeroline: false,
+      },
+      shapes: marks.filter((mark) => mark.type),
+      annotations: marks.filter((mark) => mark.text),
+    },
+  };
+}
+
+function stackedAxes(panels, measure, ceiling) {
+  const gapAbove = (panel) => (panel === panels[0] ? 0 : panel.strip ? 8 : 22);
+  const height = panels.reduce((sum, panel) => sum + gapAbove(panel) + panel.height, 0);
+  const axes = {};
+  let top = height;
+  for (const panel of panels) {
+    top -= gapAbove(panel);
+    const scale = panel.strip
+      ? { range: [-1, 1], tickvals: [0], ticktext: [panel.strip], showgrid: false, zeroline: false }
+      : {
+          ...(panel.axis === "y" ? { range: [0, ceiling], nticks: 6 } : { rangemode: "tozero", nticks: 3 }),
+          ...(measure === "cost" ? { tickprefix: "$", exponentformat: "none" } : { tickformat: "~s" }),
+          title: { text: panel.title, font: { color: COLOR.muted, size: 12 }, standoff: 8 },
+          gridcolor: "rgba(30, 41, 59, 0.07)",
+          zerolinecolor: COLOR.line,
+        };
+    const domain = [(top - panel.height) / height, top / height];
+    axes[panel.axis.replace("y", "yaxis")] = { ...scale, domain, anchor: "x", fixedrange: true, tickfont: { color: COLOR.muted }, ticklabelstandoff: 4 };
+    top -= panel.height;
+  }
+  return { axes, height };
+}
+
+function series(name, items, value, more) {
+  const [x, y] = [items.map((item) => item.index), items.map(value)];
+  return { name, type: "scatter", mode: "lines", x, y, hoverinfo: "skip", ...more };
+}
+
+function forecastTraces(forecasts, pitch) {
+  if (!forecasts.length) return [];
+  // A band through one point has no width, so it is drawn across its step.
+  const band = forecasts.length > 1 ? forecasts : [-0.4, 0.4].map((side) => ({ ...forecasts[0], index: forecasts[0].index + side }));
+  return [
+    series("low", band, (at) => at.low, { line: { width: 0 } }),
+    series("high", band, (at) => at.high, { line: { width: 0 }, fill: "tonexty", fillcolor: COLOR["forecast-wash"] }),
+    series("forecast", forecasts, (at) => at.middle, {
+      mode: pitch > 8 ? "lines+markers" : "lines",
+      line: { color: COLOR.forecast, width: 2 },
+      marker: { size: 5 },
+    }),
+  ];
+}
+
+function runningTotal(steps, calls) {
+  const end = { ...steps.at(-1), index: steps.at(-1).index + 0.5 };
+  const start = { index: calls[0].index, soFar: 0 };
+  const line = { color: COLOR.ink, width: 2, shape: "hv" };
+  return series("so far", [start, ...calls, end], (step) => step.soFar, { line });
+}
+
+function callTraces(calls, measure) {
+  return ["spend", "tail"].map((name) => {
+    const own = calls.filter((step) => Boolean(step.in_tail) === (name === "tail"));
+    const look =
+      calls.length > MOST_MARKS
+        ? { line: { width: 0, shape: "hvh" }, fill: "tozeroy", fillcolor: COLOR[name] }
+        : { type: "bar", width: 0.8, marker: { color: COLOR[name] } };
+    return series(name, own, (step) => step[measure], { yaxis: "y2", ...look });
+  });
+}
+
+const MARKERS = {
+  llm: { symbol: "square", color: "spend", when: (step) => step.kind === "llm" },
+  tool: { symbol: "circle", color: "muted", when: (step) => step.kind === "tool" && !step.failed && !step.repeated },
+  repeated: { symbol: "diamond", color: "tail", when: (step) => step.repeated && !step.failed },
+  failed: { symbol: "x", color: "signal", when: (step) => step.failed },
+};
+
+function markerTraces(steps, pitch) {
+  return Object.entries(MARKERS).flatMap(([name, { symbol, color, when }]) => {
+    const size = Math.min(Math.max(pitch * 1.3, 5), 10) - (name === "tool" ? 2 : 0);
+    const own = thinned(steps.filter(when));
+    return own.length ? series(name, own, () => 0, { yaxis: "y3", mode: "markers", marker: { symbol, size, color: COLOR[color] } }) : [];
+  });
+}
+
+function stuckTraces(stretches) {
+  if (!stretches.length) return [];
+  const x = stretches.flatMap(([from, to]) => [from - 0.5, to + 0.5, null]);
+  const line = { color: COLOR.stuck, width: 8 };
+  return [{ name: "stuck", type: "scatter", mode: "lines", yaxis: "y4", x, y: x.map(() => 0), line, hoverinfo: "skip" }];
+}
+
+function hoverTraces(steps, panels, measure) {
+  const hovertext = steps.map((step) => stepHover(step, measure));
+  return panels.map(({ axis }) =>
+    series("hover", steps, (step) => (axis === "y" ? step.soFar ?? 0 : 0), { yaxis: axis, line: { width: 0 }, hoverinfo: "text", hovertext }),
+  );
+}
+
+function signalMarks(run, steps, last, pitch) {
+  if (run.signal_step == null) return [];
+  const upright = { xref: "x", yref: "paper", y0: 0, y1: 1, layer: "below" };
+  const above = { xref: "x", yref: "paper", y: 1, yanchor: "bottom", showarrow: false };
+  const label = `First signal: ${signalOf(run).toLowerCase()}`;
+  const roomToTheRight = (last - run.signal_step) * pitch;
+  const onTheLeft = roomToTheRight < textWidth(label) + 20;
+  const marks = [
+    { ...upright, name: "signal", type: "line", x0: run.signal_step, x1: run.signal_step, layer: "between", line: { color: COLOR.signal, width: 1.5 } },
+    { ...above, x: run.signal_step, xanchor: onTheLeft ? "right" : "left", text: `<b>${plain(label)}</b>`, font: { color: COLOR.signal } },
+  ];
+  const tailStart = steps.find((step) => step.in_tail)?.index;
+  if (tailStart != null) {
+    marks.unshift({ ...upright, name: "tail", type: "rect", x0: tailStart - 0.5, x1: last, fillcolor: COLOR["tail-wash"], line: { width: 0 } });
+  }
+  return marks;
+}
+
+function levelMarks({ name, value, color, label }, measure) {
+  const side = name === "budget" ? { x: 1, xanchor: "right" } : { x: 0, xanchor: "left" };
+  return [
+    { name, type: "line", xref: "paper", x0: 0, x1: 1, yref: "y", y0: value, y1: value, line: { color, width: 1, dash: "dash" } },
+    {
+      ...side,
+      xref: "paper",
+      yref: "y",
+      y: value,
+      yanchor: "bottom",
+      yshift: 1,
+      showarrow: false,
+      text: plain(`${label}: ${MEASURES[measure].withUnit(value)}`),
+      font: { color },
+      bgcolor: "rgba(255, 255, 255, 0.8)",
+    },
+  ];
+}

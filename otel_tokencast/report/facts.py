@@ -1,0 +1,43 @@
+"""Small readings of a run that several parts of the report share."""
+
+from typing import NamedTuple
+
+from otel_tokencast import attributes as names
+from otel_tokencast.runs.record import RunRecord
+
+NAME_LENGTH = 200
+TEXT_LENGTH = 1000
+
+_YEAR_2000 = 946_684_800 * 10**9
+
+
+class Verdict(NamedTuple):
+    kind: str
+    reason: str
+    lasted: bool  # still stuck as the run ended
+
+
+def stuck_verdict(run: RunRecord) -> Verdict | None:
+    """The last one. A run that was stuck would have paged someone, even if it ended well."""
+    for known in (run.attributes, *(step.attributes for step in reversed(run.steps))):
+        if known.get(names.ALERT_STUCK):
+            kind, reason = known[names.ALERT_STUCK_KIND], known[names.ALERT_STUCK_REASON]
+            return Verdict(str(kind), str(reason), known is run.attributes)
+    return None
+
+
+def clock_of(run: RunRecord) -> tuple[int, int] | None:
+    """The start of the first step and the end of the last. A transcript's times count from 1970."""
+    starts = [step.start for step in run.steps if step.start is not None]
+    ends = [step.end for step in run.steps if step.end is not None]
+    return (min(starts), max(ends)) if starts and ends and min(starts) >= _YEAR_2000 else None
+
+
+def clip_name(name: str) -> str:
+    return name if len(name) <= NAME_LENGTH else name[:NAME_LENGTH] + "…"
+
+
+def clip_text(text: str | None) -> str | None:
+    if text is None or len(text) <= TEXT_LENGTH:
+        return text or None
+    return f"{text[:TEXT_LENGTH]}… ({len(text) - TEXT_LENGTH:,} more characters)"

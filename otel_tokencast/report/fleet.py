@@ -1,0 +1,94 @@
+"""Totals over every run, and the steps of as many runs as a page can hold."""
+
+import heapq
+import json
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from otel_tokencast.report.attribution import attribute
+from otel_tokencast.report.run_data import steps_of, summary_of
+from otel_tokencast.report.spend import Spend
+from otel_tokencast.runs.record import RunRecord
+
+DETAIL_LIMIT = 100_000_000  # bytes of JSON before packing. docs/report.md says how many runs that is.
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+class Listed(NamedTuple):
+    rank: tuple[float, float, int]
+    summary: dict[str, Any]
+    steps: str  # as JSON, which takes far less memory
+    size: int
+
+
+@dataclass(slots=True)
+class _Group:
+    runs: int = 0
+    spend: Spend = Spend()
+
+
+class Fleet:
+    def __init__(self) -> None:
+        self.runs = 0
+        self.spend = Spend()
+        self.sources: set[str] = set()
+        self._counts: Counter[str] = Counter()
+        self._period: list[int] = []
+        self._breakdowns: dict[str, dict[str, _Group]] = defaultdict(lambda: defaultdict(_Group))
+        self._listed: list[Listed] = []  # a heap, with the least wasteful on top
+        self._listed_size = 0
+        self._highest_left_out: tuple[float, float, int] | None = None
+
+    def add(self, run: RunRecord) -> None:
+        spend, shares = Spend.of_run(run), attribute(run)
+        summary = summary_of(run, shares)
+        self.runs += 1
+        self.spend = self.spend.plus(spend)
+        self.sources.add(run.source)
+        self._counts.update(summary["caveats"])
+        self._counts.update(flag for flag in ("exceeded", "over_budget", "stuck") if summary[flag])
+        self._counts["measured"] += summary["ratio"] is not None
+        self._counts["ended_stuck"] += bool(summary["stuck"] and summary["stuck"]["lasted"])
+        if (started := summary["started"]) is not None:
+            self._period = [min([started, *self._period]), max([started, *self._period])]
+        for breakdown, groups in shares.items():
+            for name, share in groups.items():
+                group = self._breakdowns[breakdown][name]
+                group.runs, group.spend = group.runs + 1, group.spend.plus(share)
+        self._list((spend.tail_tokens or 0, spend.tokens or 0, -self.runs), summary, run)
+
+    def _list(self, rank: tuple[float, float, int], summary: dict[str, Any], run: RunRecord) -> None:
+        if self._highest_left_out is not None and rank < self._highest_left_out:
+            return
+        steps = to_json(steps_of(run))
+        size = len(steps) + len(to_json(summary))
+        heapq.heappush(self._listed, Listed(rank, summary, steps, size))
+        self._listed_size += size
+        while self._listed_size > DETAIL_LIMIT and len(self._listed) > 1:
+            left_out = heapq.heappop(self._listed)
+            self._listed_size -= left_out.size
+            self._highest_left_out = left_out.rank
+
+    @property
+    def listed(self) -> list[Listed]:
+        """The runs that get a view of their own, those with the most tail tokens first."""
+        return sorted(self._listed, reverse=True)
+
+    def totals(self) -> dict[str, Any]:
+        return {
+            "runs": self.runs,
+            **self.spend.by_measure(),
+            "counts": self._counts,
+            "period": self._period or None,
+            "breakdowns": {
+                breakdown: [
+                    {"name": name, "runs": group.runs, **group.spend.by_measure()}
+                    for name, group in groups.items()
+                ]
+                for breakdown, groups in self._breakdowns.items()
+            },
+        }

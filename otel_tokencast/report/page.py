@@ -1,0 +1,92 @@
+"""Puts the data, the chart library and our scripts into one file that can load nothing else."""
+
+import base64
+import hashlib
+import os
+import zlib
+from collections import Counter
+from collections.abc import Collection
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+from plotly.offline import get_plotlyjs
+
+from otel_tokencast.config import Config
+from otel_tokencast.report.fleet import Fleet, to_json
+
+_SCRIPTS = (
+    "dom",
+    "format",
+    "plot",
+    "parts",
+    "breakdown",
+    "run_list",
+    "fleet",
+    "timeline",
+    "step_table",
+    "run",
+)
+_CHUNK_SIZE = 500_000  # opening a run unpacks only the chunk that holds its steps
+
+
+def render(fleet: Fleet, config: Config, *, text: bool) -> str:
+    sources = _short_names(fleet.sources)
+    runs: list[dict[str, Any]] = []
+    chunks: list[list[str]] = []
+    ids: Counter[str] = Counter()
+    room = 0
+    for _, summary, steps, size in fleet.listed:
+        if room <= 0:
+            chunks.append([])
+            room = _CHUNK_SIZE
+        room -= size
+        run_id = summary["id"]
+        ids[run_id] += 1
+        runs.append(
+            summary
+            | {
+                "id": run_id if ids[run_id] == 1 else f"{run_id}-{ids[run_id]}",
+                "source": sources[summary["source"]],
+                "place": [len(chunks) - 1, len(chunks[-1])],
+            }
+        )
+        chunks[-1].append(steps)
+    data = {
+        "fleet": fleet.totals(),
+        "runs": runs,
+        "sources": sorted(sources.values()),
+        "threshold": config.waste_threshold,
+        "budget": {"tokens": config.budget_tokens, "cost": config.budget_usd},
+        "watches_stuck": config.stuck_sensitivity != "off",
+        "text": text,
+    }
+    library = get_plotlyjs()
+    script = "\n".join(_asset(f"{name}.js") for name in (*_SCRIPTS, "main"))
+    return jinja2.Template(_asset("page.html"), autoescape=True, undefined=jinja2.StrictUndefined).render(
+        script_hashes=[_hash(script), _hash(library)],
+        style=_asset("style.css"),
+        script=script,
+        library=_pack(library),
+        data=_pack(to_json(data)),
+        chunks=[_pack(f"[{','.join(chunk)}]") for chunk in chunks],
+    )
+
+
+def _short_names(sources: Collection[str]) -> dict[str, str]:
+    """Without the folders that all of them share, which would tell a reader about the author's machine."""
+    shared = len(os.path.commonprefix([source.split(os.sep)[:-1] for source in sources]))
+    return {source: "/".join(source.split(os.sep)[shared:]) for source in sources}
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath("assets", name).read_text("utf-8")
+
+
+def _pack(text: str) -> str:
+    """Base64 also keeps whatever a trace says from being read as markup."""
+    return base64.b64encode(zlib.compress(text.encode())).decode()
+
+
+def _hash(script: str) -> str:
+    return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()

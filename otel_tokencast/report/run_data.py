@@ -1,0 +1,106 @@
+"""One run as the page reads it. Null is an unknown value."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from otel_tokencast import attributes as names
+from otel_tokencast.report.attribution import Shares, agent_of
+from otel_tokencast.report.facts import clip_name, clip_text, clock_of, stuck_verdict
+from otel_tokencast.report.spend import Spend
+from otel_tokencast.runs.record import RunRecord, StepRecord
+
+_MILLISECOND = 10**6
+_TOKEN_FORECAST = (
+    names.RUN_TOKENS,
+    names.FORECAST_REMAINING_TOKENS_LOW,
+    names.FORECAST_REMAINING_TOKENS,
+    names.FORECAST_REMAINING_TOKENS_HIGH,
+)
+_COST_FORECAST = (
+    names.RUN_COST_USD,
+    names.FORECAST_REMAINING_COST_USD_LOW,
+    names.FORECAST_REMAINING_COST_USD,
+    names.FORECAST_REMAINING_COST_USD_HIGH,
+)
+
+
+def summary_of(run: RunRecord, shares: dict[str, Shares]) -> dict[str, Any]:
+    final, clock, verdict = run.attributes, clock_of(run), stuck_verdict(run)
+    return {
+        "id": final[names.RUN_ID],
+        "agent": agent_of(run),
+        "trace": None if run.trace_id is None else f"{run.trace_id:032x}",
+        "source": run.source,
+        "started": clock and clock[0] // _MILLISECOND,
+        "duration": clock and (clock[1] - clock[0]) // _MILLISECOND,
+        **Spend.of_run(run).by_measure(),
+        "ratio": final.get(names.TAIL_WASTE_RATIO),
+        "new_token_ratio": final.get(names.TAIL_WASTE_NEW_TOKEN_RATIO),
+        "exceeded": final.get(names.TAIL_WASTE_EXCEEDED),
+        "over_budget": final.get(names.ALERT_OVER_BUDGET, False),
+        "steps": len(run.steps),
+        "llm_calls": final.get(names.RUN_LLM_CALLS),
+        "tool_calls": final.get(names.RUN_TOOL_CALLS),
+        "signal_step": final.get(names.FIRST_SIGNAL_INDEX),
+        "signal_span": final.get(names.FIRST_SIGNAL_SPAN_ID),
+        "stuck": verdict and verdict._asdict(),
+        "caveats": caveats_of(run),
+        "groups": {breakdown: list(groups) for breakdown, groups in shares.items()},
+    }
+
+
+def caveats_of(run: RunRecord) -> list[str]:
+    source = run.attributes.get(names.RUN_USAGE_SOURCE)
+    applies = {
+        "missing": source == "missing",
+        "tiktoken": source == "tiktoken",
+        "estimate": source == "estimate",
+        "unpriced": names.RUN_UNPRICED_CALLS in run.attributes,
+        "placeholder": run.placeholder_price,
+    }
+    return [caveat for caveat, holds in applies.items() if holds]
+
+
+def steps_of(run: RunRecord) -> dict[str, list[Any]]:
+    """A list for each field, which packs far smaller than an object for each step."""
+    steps, clock = run.steps, clock_of(run)
+    columns: dict[str, list[Any]] = {
+        "index": [step.index for step in steps],
+        "kind": [step.kind for step in steps],
+        "name": [step.name and clip_name(step.name) for step in steps],
+        "tokens": [step.tokens for step in steps],
+        "cost": [_dollars(step.cost_usd) for step in steps],
+        "failed": [step.failed or None for step in steps],
+        "repeated": [step.repeated or None for step in steps],
+        "in_tail": [step.in_tail or None for step in steps],
+        "stuck": [step.attributes.get(names.ALERT_STUCK_REASON) for step in steps],
+        "over_budget": [step.attributes.get(names.ALERT_OVER_BUDGET) for step in steps],
+        "forecast_over_budget": [step.attributes.get(names.ALERT_FORECAST_OVER_BUDGET) for step in steps],
+        "tokens_forecast": [_forecast(run, step, _TOKEN_FORECAST) for step in steps],
+        "cost_forecast": [_forecast(run, step, _COST_FORECAST) for step in steps],
+        "input": [clip_text(step.input_text) for step in steps],
+        "output": [clip_text(step.output_text) for step in steps],
+    }
+    if clock is not None:
+        columns["offset"] = [_milliseconds(clock[0], step.start) for step in steps]
+        columns["duration"] = [_milliseconds(step.start, step.end) for step in steps]
+    return {field: values for field, values in columns.items() if any(v is not None for v in values)}
+
+
+def _forecast(run: RunRecord, step: StepRecord, fields: tuple[str, ...]) -> list[float | None] | None:
+    """What the run really spent after this call, then the low, middle and high forecast of that."""
+    then: Mapping[str, Any] = step.attributes
+    final: Mapping[str, Any] = run.attributes
+    if fields[0] not in final or any(field not in then for field in fields):
+        return None
+    spent, *forecast = (then[field] for field in fields)
+    amounts = [max(final[fields[0]] - spent, 0), *forecast]
+    return [_dollars(amount) for amount in amounts] if fields is _COST_FORECAST else amounts
+
+
+def _dollars(amount: float | None) -> float | None:
+    return None if amount is None else float(f"{amount:.5g}")
+
+
+def _milliseconds(start: int | None, end: int | None) -> int | None:
+    return None if start is None or end is None else max(end - start, 0) // _MILLISECOND
