@@ -1,7 +1,7 @@
 """One run as a readable table of its steps.
 
 The layout never depends on the terminal's width, so the same run gives the same bytes anywhere. Rows are
-padded here because a file can have 100,000 of them, which takes rich's tables minutes.
+padded here, not by a rich table, because a file can have 100,000 of them.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -15,6 +15,7 @@ from otel_tokencast.cli.terminal import counted, dollars, echo, safe
 from otel_tokencast.runs.record import RunRecord, StepRecord
 
 _NAME_WIDTH = 40
+_WIDE = 54  # past this, the longest mark would not fit in 80 columns
 _USAGE = {
     "tiktoken": " (counted with tiktoken)",
     "estimate": " (an estimate)",
@@ -22,7 +23,7 @@ _USAGE = {
 }
 
 
-def _tokens_to_come(step: StepRecord) -> str:
+def _tokens_left(step: StepRecord) -> str:
     known: Mapping[str, Any] = step.attributes
     if names.FORECAST_REMAINING_TOKENS not in known:
         return ""
@@ -30,7 +31,7 @@ def _tokens_to_come(step: StepRecord) -> str:
     return f"{known[names.FORECAST_REMAINING_TOKENS]:,} ({low:,}-{high:,})"
 
 
-def _cost_to_come(step: StepRecord) -> str:
+def _cost_left(step: StepRecord) -> str:
     cost = step.attributes.get(names.FORECAST_REMAINING_COST_USD)
     return "" if cost is None else dollars(float(cost))
 
@@ -53,8 +54,8 @@ _COLUMNS = (
     _Column("name", lambda step: _shorten(step.name or "", _NAME_WIDTH), right=False),
     _Column("tokens", _tokens),
     _Column("cost", lambda step: "" if step.cost_usd is None else dollars(step.cost_usd)),
-    _Column("forecast to come (90%)", _tokens_to_come),
-    _Column("cost to come", _cost_to_come),
+    _Column("tokens left (90%)", _tokens_left),
+    _Column("cost left", _cost_left),
 )
 
 
@@ -85,7 +86,8 @@ def _table(run: RunRecord) -> Iterator[str]:
     yield click.style(header.rstrip(), dim=True)
     signal = run.attributes.get(names.FIRST_SIGNAL_INDEX)
     for step, row in zip(run.steps, rows, strict=True):
-        line = f"{row}  {', '.join(_marks(step, run))}".rstrip()
+        cells = row.rstrip() if len(header) > _WIDE else row
+        line = f"{cells}  {', '.join(_marks(step, run))}".rstrip()
         if step.index == signal:
             line = click.style(">" + line[1:], fg="red", bold=True)
         elif step.in_tail:
@@ -125,6 +127,9 @@ def _totals(run: RunRecord) -> Iterator[str]:
     else:
         yield "  First signal: none"
     yield f"  Tail waste:   {', '.join(_waste(final))}"
+    new_share = final.get(names.TAIL_WASTE_NEW_TOKEN_RATIO)
+    if new_share is not None and new_share != final.get(names.TAIL_WASTE_RATIO):
+        yield f"  New tokens:   {new_share:.1%} in the tail, re-read context aside"
     for known in (final, *(step.attributes for step in reversed(run.steps))):
         if known.get(names.ALERT_STUCK):
             when = "Stuck:" if known is final else "Was stuck:"
@@ -160,7 +165,5 @@ def _waste(final: Mapping[str, Any]) -> Iterator[str]:
     yield f"{tail:,} of {total:,} tokens ({final[names.TAIL_WASTE_RATIO]:.1%})"
     if tail and names.TAIL_WASTE_COST_USD in final:
         yield dollars(final[names.TAIL_WASTE_COST_USD])
-    if tail and names.TAIL_WASTE_NEW_TOKEN_RATIO in final:
-        yield f"{final[names.TAIL_WASTE_NEW_TOKEN_RATIO]:.1%} of new tokens"
     if final.get(names.TAIL_WASTE_EXCEEDED):
         yield "OVER THE THRESHOLD"

@@ -14,6 +14,7 @@ SIGNATURE = re.compile(r'\n    "context": \{\n        "trace_id": "0x')
 OPENING = re.compile(r'\{\s*"name":|^\{\s*\Z', re.MULTILINE)
 REMNANT = re.compile(r'"parent_id":\s*(?:null|"0x)|^\s+"links": \[', re.MULTILINE)
 
+_SDK_ATTRIBUTE_LIMIT = 128
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -25,25 +26,39 @@ def span(raw: dict[str, Any]) -> SavedSpan:
     context = fields.mapping(raw["context"], "context")
     status = fields.mapping(raw.get("status"), "status")
     resource = fields.mapping(raw.get("resource"), "resource")
-    scope = fields.mapping(raw.get("instrumentation_scope"), "instrumentation_scope")
+    name, attributes = fields.text(raw.get("name"), "name"), _attributes(raw.get("attributes"))
     read = Span(
         trace_id=fields.identifier(context.get("trace_id"), "trace_id"),
         span_id=fields.identifier(context.get("span_id"), "span_id"),
         parent_id=fields.parent_identifier(raw.get("parent_id"), "parent_id"),
-        name=fields.text(raw.get("name"), "name"),
+        name=name,
         start=_nanoseconds(raw["start_time"], "start_time"),
         end=_nanoseconds(raw.get("end_time") or raw["start_time"], "end_time"),
-        attributes=_attributes(raw.get("attributes")),
-        scope=fields.text(scope.get("name"), "a scope's name"),
+        attributes=attributes,
+        scope=_likely_scope(name, attributes),
         failed=status.get("status_code") == "ERROR",
         status_message=fields.text(status.get("description"), "description"),
         events=[
             (fields.text(event.get("name"), "an event's name"), _attributes(event.get("attributes")))
             for event in fields.objects(raw.get("events"), "events")
         ],
+        dropped_attributes=int(_is_full(attributes)),
     )
     kind = fields.text(raw.get("kind"), "kind").removeprefix("SpanKind.").lower()
     return SavedSpan(read, process_of(_attributes(resource.get("attributes", resource))), kind)
+
+
+def _likely_scope(name: str, attributes: dict[str, Any]) -> str:
+    """The scope isn't printed, yet it is what tells a call that two libraries record from two calls."""
+    if "openinference.span.kind" not in attributes:
+        return name.partition(" ")[0]
+    is_langchain = re.search(r'"(langgraph|ls|lc)_', str(attributes.get("metadata")))
+    return "openinference.instrumentation" + (".langchain" if is_langchain else "")
+
+
+def _is_full(attributes: dict[str, Any]) -> bool:
+    """Nor is the count of dropped attributes printed, but a span at the limit has very likely lost some."""
+    return sum(not key.startswith("tokencast.") for key in attributes) == _SDK_ATTRIBUTE_LIMIT
 
 
 def _attributes(raw: Any) -> dict[str, Any]:

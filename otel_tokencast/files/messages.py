@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from otel_tokencast.dialects.messages import read_message
-from otel_tokencast.dialects.usage import provider_usage as provider_usage
+from otel_tokencast.dialects.usage import provider_usage
 from otel_tokencast.files import fields
-from otel_tokencast.files.errors import Malformed
+from otel_tokencast.files.errors import Malformed, excerpt
 from otel_tokencast.steps import ToolCall, Usage
 
 # The items of OpenAI's Responses API that have no role, and the role of whoever wrote them.
 ITEM_ROLES = {"reasoning": "assistant", "function_call": "assistant", "function_call_output": "tool"}
 
+_ROLES = ("system", "developer", "user", "assistant", "tool")
 _MEDIA = ("image", "image_url", "input_image", "document", "file", "input_file")
 
 
@@ -82,6 +83,8 @@ def _message(item: dict[str, Any]) -> Message:
         read = read_message(item | {"role": role, "content": content, "tool_calls": calls or None})
     else:
         read = read_message(item | {"output": _result_content(item.get("output"))})
+    if role and read.role not in _ROLES:
+        raise Malformed(f"the role {excerpt(item['role'])} is none of {', '.join(_ROLES)}")
     for result in read.results:
         result.name = fields.text(item.get("name"), "name") or None
         result.failed |= fields.truth(item.get("is_error"))

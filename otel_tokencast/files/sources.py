@@ -32,7 +32,8 @@ class Source(NamedTuple):
 def find_sources(paths: Paths) -> list[Source]:
     """Each file once, in the order given, with a folder's files in the order of their names."""
     sources: dict[str, Source] = {}
-    for path in map(os.fspath, paths):
+    for given in paths:
+        path = os.fspath(given)
         try:
             if path == STDIN:
                 found = [Source(STDIN, 0)]

@@ -34,22 +34,23 @@ def read(items: list[dict[str, Any]], request: dict[str, Any]) -> Transcript:
 def to_spans(transcript: Transcript, counter: TokenCounter) -> list[Span]:
     spans: list[Span] = []
 
-    def add(name: str, attributes: dict[str, Any], failed: bool = False) -> None:
+    def add(name: str, attributes: dict[str, Any]) -> Span:
         start, span_id = (len(spans) + 1) * _SECOND, _ROOT_ID + len(spans) + 1
         known = {key: value for key, value in attributes.items() if value is not None}
-        end = start + _SECOND - 1
-        spans.append(Span(transcript.trace_id, span_id, _ROOT_ID, name, start, end, known, failed=failed))
+        spans.append(Span(transcript.trace_id, span_id, _ROOT_ID, name, start, start + _SECOND - 1, known))
+        return spans[-1]
 
     context = _Context(counter)
     for new_input, reply, tools in _turns(transcript.messages):
         for message in new_input:
             context.add(message)
         if reply:
-            model = reply.model or transcript.model or None
-            add("chat", _chat(reply, new_input, model, reply.usage or context.usage_of(reply)))
+            usage = reply.usage or context.usage_of(reply)
+            chat = add("chat", _chat(reply, new_input, reply.model or transcript.model or None, usage))
+            chat.usage_source = usage.source
             context.add(reply)
         for tool in tools:
-            add("execute_tool", _tool(tool), tool.failed)
+            add("execute_tool", _tool(tool)).failed = tool.failed
 
     root = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "transcript"}
     end = (len(spans) + 2) * _SECOND
@@ -121,7 +122,6 @@ def _chat(reply: Message, new_input: list[Message], model: str | None, usage: Us
         "gen_ai.usage.output_tokens": usage.output,
         "gen_ai.usage.cache_read.input_tokens": usage.cache_read,
         "gen_ai.usage.cache_creation.input_tokens": usage.cache_write,
-        "tokencast.counted": None if usage.source == "reported" else usage.source,
     }
 
 

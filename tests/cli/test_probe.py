@@ -66,7 +66,8 @@ def test_the_table_marks_the_signal_and_the_tail(runs):
         "     6  llm   gpt-4o        100  $0.001000  tail",
         "  Spent:        400 tokens, $0.004000, 4 LLM calls, 3 tool calls",
         "  First signal: step 3, tool_error",
-        "  Tail waste:   200 of 400 tokens (50.0%), $0.002000, 15.4% of new tokens, OVER THE THRESHOLD",
+        "  Tail waste:   200 of 400 tokens (50.0%), $0.002000, OVER THE THRESHOLD",
+        "  New tokens:   15.4% in the tail, re-read context aside",
         "",
     ]
     assert result.stderr.splitlines() == [
@@ -85,7 +86,7 @@ def test_the_table_shows_a_forecast_where_a_step_has_one(capsys):
     }
     print_run(RunRecord({}, [StepRecord(0, "llm", "gpt-4o", tokens=100, attributes=forecast)]))
     _, header, row, *_ = capsys.readouterr().out.splitlines()
-    assert header.endswith("forecast to come (90%)  cost to come")
+    assert header.endswith("tokens left (90%)  cost left")
     assert row.split()[-3:] == ["2,000", "(500-9,000)", "$0.020000"]
 
 

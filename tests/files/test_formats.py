@@ -94,7 +94,21 @@ def test_every_format_gives_the_spans_that_the_sdk_made(save, content):
     ids=["plain", "powershell", "one a line", "in a list", "among the program's own output"],
 )
 def test_console_output_has_all_but_the_scope(save, content):
-    assert list(read_traces([save(content)])) == [[replace(span, scope="") for span in EXPECTED]]
+    (spans,) = read_traces([save(content)])
+    assert [replace(span, scope="tests") for span in spans] == EXPECTED
+
+
+def test_each_capture_gives_the_same_figures_in_every_format(shared, save):
+    def finals(path):
+        return sorted(sorted(run.attributes.items()) for run in read_runs([path], Config.of()))
+
+    for capture in sorted(shared.glob("captures/*.otlp.json")):
+        traces = [list(map(saved.as_sdk_span, trace)) for trace in read_traces([capture])]
+        spans = [span for trace in traces for span in trace]
+        expected = finals(capture)
+        assert finals(save(saved.console(spans))) == expected, capture.name
+        assert finals(save(saved.protobuf(spans[::-1]))) == expected, capture.name
+        assert finals(save({"data": list(map(saved.jaeger, traces))})) == expected, capture.name
 
 
 @pytest.mark.parametrize("write", [saved.otlp, saved.protobuf])

@@ -8,11 +8,12 @@ import json
 from google.protobuf.json_format import MessageToDict
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import Event, ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.sdk.trace.id_generator import IdGenerator
-from opentelemetry.trace import StatusCode, set_span_in_context
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import SpanContext, Status, StatusCode, set_span_in_context
 
 _numbers = itertools.count(0xA1)
 _clock = itertools.count(1_780_000_000 * 10**9, 10**9)
@@ -90,6 +91,28 @@ def agent_run(failures=1, name="pricer", tokens=100, model="gpt-4o", tool="get_p
     return recorder.spans
 
 
+class _ReadSpan(ReadableSpan):
+    dropped_attributes = 0
+
+
+def as_sdk_span(span):
+    """A span from a file, to be written again in another format."""
+    made = _ReadSpan(
+        span.name,
+        SpanContext(span.trace_id, span.span_id, False),
+        span.parent_id and SpanContext(span.trace_id, span.parent_id, span.remote_parent),
+        Resource({"service.name": "shop"}),
+        span.attributes,
+        [Event(name, attributes, span.start) for name, attributes in span.events],
+        status=Status(StatusCode.ERROR, span.status_message) if span.failed else Status(),
+        start_time=span.start,
+        end_time=span.end,
+        instrumentation_scope=InstrumentationScope(span.scope),
+    )
+    made.dropped_attributes = span.dropped_attributes
+    return made
+
+
 def protobuf(spans):
     return encode_spans(spans).SerializeToString()
 
@@ -155,6 +178,8 @@ def jaeger(spans):
         tags = {"otel.scope.name": span.instrumentation_scope.name, "span.kind": span.kind.name.lower()}
         if not span.status.is_ok:
             tags |= {"otel.status_code": "ERROR", "otel.status_description": span.status.description}
+        if span.dropped_attributes:
+            tags["otel.dropped_attributes_count"] = span.dropped_attributes
         parents = [span.parent.span_id] if span.parent else []
         return {
             "traceID": trace_id,
