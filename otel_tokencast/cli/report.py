@@ -80,7 +80,7 @@ def report(
 
 def _forecaster(path: str | None) -> Forecaster | None:
     try:
-        # Without learning, a run gets the same band whichever runs are read with it, and none from later runs.
+        # Without learning, a run's band owes nothing to the runs read with it, which may be later ones.
         return load_or_explain(path, learn=False)
     except ValueError as error:
         raise BadInput(error) from None

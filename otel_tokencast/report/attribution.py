@@ -1,5 +1,6 @@
 """Which agent, model, tool and signal a run's spend is put down to."""
 
+import heapq
 from collections.abc import Iterator
 from functools import reduce
 
@@ -71,19 +72,17 @@ def _tools_read(steps: list[StepRecord]) -> Iterator[list[str]]:
 
     A result is read by the first call that starts after the tool ends, so not by a sub-agent inside the tool.
     """
-    waiting: list[StepRecord] = []
+    unread: list[tuple[int, str]] = []  # a heap, by when each tool ended
     for step, tool in zip(steps, _tool_names(steps), strict=True):
         if step.kind == "entry":
             yield [] if tool is None else [tool]
-        elif step.kind == "tool":
-            waiting.append(step)
+        elif tool is not None:
+            heapq.heappush(unread, (step.end or 0, tool))
         else:
-            yield [each.name or _UNNAMED_TOOL for each in waiting if _ended_before(each, step)]
-            waiting = [each for each in waiting if not _ended_before(each, step)]
-
-
-def _ended_before(tool: StepRecord, call: StepRecord) -> bool:
-    return tool.end is None or call.start is None or tool.end <= latest_start(call.start)
+            read = []
+            while unread and unread[0][0] <= latest_start(step.start or 0):
+                read.append(heapq.heappop(unread)[1])
+            yield read
 
 
 def _tool_names(steps: list[StepRecord]) -> Iterator[str | None]:

@@ -2,11 +2,12 @@
 
 import base64
 import hashlib
-import os
 import zlib
 from collections import Counter
 from collections.abc import Collection
 from importlib.resources import files
+from itertools import takewhile
+from pathlib import PurePath
 from typing import Any
 
 import jinja2
@@ -67,6 +68,7 @@ def render(fleet: Fleet, config: Config, *, text: bool) -> str:
         script_hashes=[_hash(script), _hash(library)],
         style=_asset("style.css"),
         script=script,
+        text=text,
         library=_pack(library),
         data=_pack(to_json(data)),
         chunks=[_pack(f"[{','.join(chunk)}]") for chunk in chunks],
@@ -75,8 +77,10 @@ def render(fleet: Fleet, config: Config, *, text: bool) -> str:
 
 def _short_names(sources: Collection[str]) -> dict[str, str]:
     """Without the folders that all of them share, which would tell a reader about the author's machine."""
-    shared = len(os.path.commonprefix([source.split(os.sep)[:-1] for source in sources]))
-    return {source: "/".join(source.split(os.sep)[shared:]) for source in sources}
+    paths = {source: PurePath(source) for source in sources}
+    levels = zip(*(path.parent.parts for path in paths.values()), strict=False)
+    shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
+    return {source: PurePath(*path.parts[shared:]).as_posix() for source, path in paths.items()}
 
 
 def _asset(name: str) -> str:

@@ -1,9 +1,10 @@
 """One run as the page reads it. Null is an unknown value."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from otel_tokencast import attributes as names
+from otel_tokencast.attributes import AttributeValue
 from otel_tokencast.report.attribution import Shares, agent_of
 from otel_tokencast.report.facts import clip_name, clip_text, clock_of, stuck_verdict
 from otel_tokencast.report.spend import Spend
@@ -73,7 +74,7 @@ def steps_of(run: RunRecord) -> dict[str, list[Any]]:
         "failed": [step.failed or None for step in steps],
         "repeated": [step.repeated or None for step in steps],
         "in_tail": [step.in_tail or None for step in steps],
-        "stuck": [step.attributes.get(names.ALERT_STUCK_REASON) for step in steps],
+        "stuck": list(_stuck_reasons(steps)),
         "over_budget": [step.attributes.get(names.ALERT_OVER_BUDGET) for step in steps],
         "forecast_over_budget": [step.attributes.get(names.ALERT_FORECAST_OVER_BUDGET) for step in steps],
         "tokens_forecast": [_forecast(run, step, _TOKEN_FORECAST) for step in steps],
@@ -85,6 +86,15 @@ def steps_of(run: RunRecord) -> dict[str, list[Any]]:
         columns["offset"] = [_milliseconds(clock[0], step.start) for step in steps]
         columns["duration"] = [_milliseconds(step.start, step.end) for step in steps]
     return {field: values for field, values in columns.items() if any(v is not None for v in values)}
+
+
+def _stuck_reasons(steps: list[StepRecord]) -> Iterator[AttributeValue | None]:
+    """A tool call with no span of its own has no attributes, so the verdict before it stands."""
+    reason = None
+    for step in steps:
+        if step.attributes:
+            reason = step.attributes.get(names.ALERT_STUCK_REASON)
+        yield reason
 
 
 def _forecast(run: RunRecord, step: StepRecord, fields: tuple[str, ...]) -> list[float | None] | None:

@@ -3,28 +3,28 @@
 const BREAKDOWNS = {
   agent: { title: "Agent", explanation: "Each run counts for its outermost agent." },
   model: { title: "Model", explanation: "Each LLM call counts for its model." },
-  tool: { title: "Tool", explanation: "Each LLM call counts for the tools whose results it reads first." },
+  tool: { title: "Tool", explanation: "Each LLM call counts for the tool results it reads." },
   signal: { title: "First signal", explanation: "Each run counts for the kind of its first signal.", ours: true },
-  signal_tool: { title: "Tool of the first signal", explanation: "Runs whose tail began at this tool." },
-  stuck: { title: "Kind of stuck", explanation: "Runs that were stuck at some step, by their last verdict.", ours: true },
+  signal_tool: { title: "Tool of the first signal", explanation: "Runs whose tail began at this tool.", order: "tail" },
+  stuck: { title: "Kind of stuck", explanation: "Runs that were ever stuck, by their last verdict.", ours: true },
 };
 const FIRST_BARS = 6;
 const MOST_BARS = 100;
-const BAR_PITCH = 38;
+const BAR_PITCH = 39;
 
 const groupLabel = (key, name) => (BREAKDOWNS[key].ours ? kindInWords(name) : name);
 
 function breakdownCard(view, key, onPick) {
   const { measure, expanded } = view;
+  const { title, explanation, order = "spent" } = BREAKDOWNS[key];
   const groups = view.data.fleet.breakdowns[key]
     .map((group) => ({ name: group.name, label: groupLabel(key, group.name), runs: group.runs, ...group[measure] }))
-    .sort((a, b) => by((group) => group.spent)(a, b) || b.runs - a.runs);
+    .sort((a, b) => by((group) => group[order])(a, b) || b.runs - a.runs);
   const bars = folded(groups, expanded.has(key) ? MOST_BARS : FIRST_BARS);
   const toggle = () => {
     if (!expanded.delete(key)) expanded.add(key);
     view.refresh();
   };
-  const { title, explanation } = BREAKDOWNS[key];
   const description = bars.map((bar) => `${bar.label}: ${barFigures(bar, measure)}`).join("; ");
   return card(
     `By ${title.toLowerCase()}`,
@@ -74,7 +74,7 @@ function barFigure(bars, measure, width) {
   });
   const annotations = bars.flatMap((bar, row) => {
     const figures = barFigures(bar, measure);
-    const above = { xref: "paper", y: row, yshift: 5, yanchor: "bottom", showarrow: false, borderpad: 0 };
+    const above = { xref: "paper", y: row, yshift: 7, yanchor: "bottom", showarrow: false, borderpad: 0 };
     return [
       { ...above, x: 0, xanchor: "left", text: plain(fitText(bar.label, width - textWidth(figures) - 16)) },
       { ...above, x: 1, xanchor: "right", text: plain(figures), font: { color: COLOR.muted } },
@@ -93,7 +93,7 @@ function barFigure(bars, measure, width) {
       hovermode: "y",
       dragmode: false,
       xaxis: { visible: false, fixedrange: true, range: [0, longest] },
-      yaxis: { visible: false, fixedrange: true, range: [bars.length - 0.7, -0.7] },
+      yaxis: { visible: false, fixedrange: true, range: [bars.length - 0.75, -0.75] },
       annotations,
     },
   };

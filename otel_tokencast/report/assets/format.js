@@ -17,9 +17,10 @@ const dollars = orUnknown((amount) => {
   if (amount === 0) return "$0";
   return `$${(amount >= 1 ? cents : amount >= 0.001 ? fractionOfCent : significant)(amount)}`;
 });
+const roundDollars = (amount) => (amount >= 0.1 ? `$${cents(amount)}` : amount ? `$${significant(amount)}` : dollars(amount));
 
 const MEASURES = {
-  cost: { label: "Dollars", exact: dollars, short: dollars, withUnit: dollars, absent: "no price" },
+  cost: { label: "Dollars", exact: dollars, short: roundDollars, withUnit: dollars, absent: "no price" },
   tokens: {
     label: "Tokens",
     exact: whole,

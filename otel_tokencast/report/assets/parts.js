@@ -28,6 +28,8 @@ function figure(name, label, value, detail, tone) {
   );
 }
 
+const isPartial = (measure, hasCaveat) => hasCaveat("missing") || (measure === "cost" && hasCaveat("unpriced"));
+
 /** The spend and the tail waste of a run or of the fleet, in the chosen measure with the other below it. */
 function spendFigures(subject, measure, hasCaveat) {
   const other = measure === "cost" ? "tokens" : "cost";
@@ -35,12 +37,11 @@ function spendFigures(subject, measure, hasCaveat) {
     const value = subject[key][part];
     if (value == null) return key === measure ? UNKNOWN : MEASURES[key].absent;
     const { withUnit, short } = MEASURES[key];
-    const text = key === "tokens" && key === measure ? `${short(value)} tokens` : withUnit(value);
+    const text = key !== measure ? withUnit(value) : short(value) + (key === "tokens" ? " tokens" : "");
     return key === "cost" && key !== measure && hasCaveat("placeholder") ? `${text} (placeholder)` : text;
   };
-  const partial = hasCaveat("missing") || (measure === "cost" && hasCaveat("unpriced"));
   const placeholder = measure === "cost" && hasCaveat("placeholder");
-  const qualifier = placeholder ? ", with a placeholder price" : partial ? ", at least" : "";
+  const qualifier = placeholder ? ", with a placeholder price" : isPartial(measure, hasCaveat) ? ", at least" : "";
   const label = (text, part) => text + (subject[measure][part] == null ? "" : qualifier);
   const share = shareOf(subject[measure]);
   return [

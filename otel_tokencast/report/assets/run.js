@@ -14,13 +14,13 @@ function runView(view, run, columns) {
   const fromSteps = steps.reduce((sum, step) => sum + (step.tokens ?? 0), 0);
   document.title = `${clip(visible(run.agent), 60)}: agent run report`;
   return [
-    header(view, data.fleet.runs > 1 ? el("a", { href: "#" }, "← All runs") : "Agent run report", run.agent, [
+    header(view, data.fleet.runs > 1 ? el("a", { href: "#" }, "← All runs") : "Agent run report", run.trace ? run.agent : run.source, [
       run.started && `${moment(run.started)} UTC`,
       run.started && elapsed(run.duration),
       run.llm_calls != null && counted(run.llm_calls, "LLM call"),
       run.tool_calls != null && counted(run.tool_calls, "tool call"),
       run.trace && ["trace ", el("code", {}, run.trace)],
-      run.source,
+      run.trace ? run.source : "a step list",
     ]),
     el(
       "div.figures",
@@ -46,7 +46,7 @@ function signalFigure(run) {
 }
 
 function stuckFigure(run, steps) {
-  if (!run.stuck) return figure("stuck", "Stuck", "No", "never failing without recovering");
+  if (!run.stuck) return figure("stuck", "Stuck", "No", "at no step");
   const from = steps.find((step) => step.stuck);
   const label = (run.stuck.lasted ? "Ended stuck" : "Was stuck") + (from ? `, first at step ${from.index}` : "");
   return figure("stuck", label, kindInWords(run.stuck.kind), run.stuck.reason, "stuck");
@@ -64,7 +64,6 @@ function stepsInWords(run, data) {
     run.tokens.tail > 0 && run.new_token_ratio != null && run.new_token_ratio !== run.ratio &&
       `Without the context that each call reads again, it holds ${percent(run.new_token_ratio)}.`,
     run.signal_span && run.started && `The first signal is span ${run.signal_span}.`,
-    !data.text && "Prompt and result text is left out; --include-text adds it.",
   ];
   return sentences.filter(Boolean).join(" ");
 }
@@ -75,8 +74,7 @@ function timelineCard(view, run, steps) {
   const held = forecasts.filter((forecast) => forecast.held).length;
   const measured = steps.some((step) => step[measure] != null);
   const explanation = forecasts.length
-    ? "After each LLM call, the run's total was forecast from the steps so far. " +
-      `The band held the real total at ${whole(held)} of ${counted(forecasts.length, "call")}.`
+    ? `The forecast's band held the real total after ${whole(held)} of ${counted(forecasts.length, "LLM call")}.`
     : !measured
       ? `These steps have ${MEASURES[measure].absent}.`
       : steps[0].kind === "entry"

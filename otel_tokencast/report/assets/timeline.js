@@ -1,7 +1,7 @@
 // One run along its steps: the running total with the forecast, each call's own spend, and the tool calls.
 
 const MOST_MARKS = 1500; // a browser slows down beyond so many bars or markers
-const HEADROOM = 3; // a band that reaches past this many times the real total runs off the chart
+const HEADROOM = 2; // a band that reaches past this many times the real total runs off the chart
 
 /** The forecasts as totals for the whole run, which is how they can be set against what it really spent. */
 function forecastsOf(run, steps, measure) {
@@ -47,7 +47,7 @@ function timelineFigure(run, steps, { measure, data }, width) {
   for (const step of steps) step.soFar = total = step[measure] == null ? total : total + step[measure];
   const [first, last] = [steps[0].index - 0.5, steps.at(-1).index + 0.5];
   const pitch = (width - 80) / (last - first);
-  const tools = steps.filter((step) => step.kind === "tool");
+  const tools = steps.filter((step) => step.kind === "tool" || step.failed || step.repeated);
   const calls = steps.filter((step) => step[measure] != null);
   const forecasts = forecastsOf(run, steps, measure);
   const stuck = stuckStretches(steps);
@@ -73,7 +73,7 @@ function timelineFigure(run, steps, { measure, data }, width) {
     ...hoverTraces(steps, panels, measure),
   ];
   const levels = [
-    calls.length && { name: "real", value: real, color: COLOR.ink, label: "Really spent" },
+    calls.length && { name: "real", value: real, color: COLOR.ink, label: totalLabel(run, measure) },
     calls.length && budget != null && budget < ceiling && { name: "budget", value: budget, color: COLOR.signal, label: "Budget" },
   ].filter(Boolean);
   const marks = [...signalMarks(run, steps, last, pitch), ...levels.flatMap((level) => levelMarks(level, measure))];
@@ -101,6 +101,12 @@ function timelineFigure(run, steps, { measure, data }, width) {
       annotations: marks.filter((mark) => mark.text),
     },
   };
+}
+
+/** A picture of the chart may travel without the notes above it, so the label carries the caveat. */
+function totalLabel({ caveats }, measure) {
+  if (measure === "cost" && caveats.includes("placeholder")) return "At the placeholder price";
+  return isPartial(measure, (name) => caveats.includes(name)) ? "Spent at least" : "Really spent";
 }
 
 function stackedAxes(panels, measure, ceiling) {

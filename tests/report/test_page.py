@@ -1,0 +1,255 @@
+"""The report in Chromium. The `viewer` fixture also fails a test on any console error or request."""
+
+import http.server
+import json
+import threading
+
+import pytest
+
+from otel_tokencast.report import fleet
+from tests.support.report import FLAT_PRICE, data_of, make_report, run_report, three_runs
+from tests.support.saved_traces import Recorder, agent_run
+from tests.support.tracing import Tracing
+
+STEP_LIST = [
+    {"role": "user", "content": "What did ACME close at?"},
+    {"role": "assistant", "content": "", "tool": "get_quote", "tool_args": {"symbol": "ACME"}},
+    {"role": "tool", "content": "no close", "status": "error"},
+    {"role": "assistant", "content": "I could not find it."},
+]
+
+
+def test_the_fleet_view_draws_the_totals_and_leads_to_each_run(viewer, tmp_path):
+    viewer.open(make_report(tmp_path, three_runs(), *FLAT_PRICE))
+    assert viewer.figure("spend") == ["Spend", "$3.30", "3,300 tokens"]
+    assert viewer.figure("tail") == ["Tail waste", "$1.50 45.5%", "1,500 tokens, 45.5%"]
+    assert viewer.figure("exceeded")[1] == "2 66.7%"
+    assert viewer.figure("stuck")[1] == "1 33.3%"
+    assert viewer.bars("agent")["pricer"] == pytest.approx((0.7, 0.5))
+
+    viewer.use("tokens")
+    assert viewer.bars("agent") == {"browser": (2000, 1000), "pricer": (700, 500), "helper": (600, 0)}
+    assert viewer.bars("model") == {"gpt-4.1": (2000, 1000), "gpt-4o": (1300, 500)}
+    assert viewer.bars("tool") == {
+        "open_page": (1500, 1000),
+        "(no tool result)": (900, 0),
+        "get_price": (500, 500),
+        "search": (400, 0),
+    }
+    assert viewer.bars("signal") == {
+        "Repeated call": (2000, 1000),
+        "Tool error": (700, 500),
+        "(no signal)": (600, 0),
+    }
+    assert viewer.bars("signal_tool") == {"open_page": (2000, 1000), "get_price": (700, 500)}
+    widths = [bar.bounding_box()["width"] for bar in viewer.tab.locator("#chart-agent .point").all()]
+    assert [width / widths[0] for width in widths[3:8]] == pytest.approx([1, 0.35, 0.3, 0.5, 0.25], abs=0.01)
+
+    assert viewer.texts("#runs a") == ["browser", "pricer", "helper"]
+    viewer.click("#runs th button:text-is('Share')")
+    assert viewer.column("runs", "Share") == ["71.4%", "50.0%", "0.0%"]
+    viewer.click("#runs th button:text-is('Share')")
+    assert viewer.texts("#runs a") == ["helper", "browser", "pricer"]
+
+    assert viewer.point_at("model", 0.5, 0.85)[:2] == ["gpt-4o", "Spend: 1,300 tokens"]
+    viewer.tab.mouse.down()
+    viewer.tab.mouse.up()
+    assert viewer.drawn(".chip").texts("#runs a") == ["helper", "pricer"]
+    viewer.tab.fill("input[type=search]", "GET_price stuck")
+    assert viewer.texts("#runs a") == ["pricer"]
+
+    viewer.click("#runs a", then="#chart-timeline")
+    assert viewer.texts("h1") == ["pricer"]
+    viewer.tab.go_back()
+    assert viewer.drawn("#runs").texts("#runs a") == ["pricer"]
+
+
+def test_a_link_opens_a_run_by_its_id_or_its_trace(viewer, tmp_path, monkeypatch):
+    monkeypatch.setattr("otel_tokencast.report.page._CHUNK_SIZE", 1)
+    page = make_report(tmp_path, three_runs(), "--no-forecast")
+    runs = {run["agent"]: run for run in data_of(page)["runs"]}
+    viewer.open(page, f"#run={runs['helper']['id']}")
+    assert viewer.column("steps", "Tokens") == ["300", "", "300"]
+    viewer.open(page, f"#run={runs['browser']['trace']}").drawn("h1:text-is('browser')")
+    assert viewer.column("steps", "Tokens") == ["500", "", "500", "", "1,000"]
+    viewer.open(page, "#run=other").drawn("#runs")
+    assert viewer.texts(".notes li") == ["This page lists no run other."]
+
+
+def test_a_single_run_opens_on_a_timeline_of_what_the_live_processor_wrote(viewer, tmp_path):
+    live = Tracing(forecast_every=1, forecast_history=False)
+    with live.agent("pricer"):
+        live.loopy()
+    calls = [report for report in live.reports if "forecast.total_tokens" in report]
+    spans = list(live.exporter.get_finished_spans())
+    viewer.open(make_report(tmp_path, spans, "--budget-tokens", "9000")).use("tokens")
+
+    assert viewer.figure("tail")[1] == "7,140 tokens 75.6%"
+    assert viewer.figure("signal")[1:] == ["Tool error", "step 3 · get_price"]
+    assert viewer.figure("budget")[1] == "Exceeded"
+    series, shapes = viewer.series("timeline"), viewer.shapes()
+    assert (shapes["signal"]["x0"], shapes["tail"]["x0"], shapes["tail"]["x1"]) == (3, 3.5, 10.5)
+    assert (shapes["real"]["y0"], shapes["budget"]["y0"]) == (9450, 9000)
+    assert (series["spend"]["y"], series["tail"]["y"]) == ([1050, 1260], [1470, 1680, 1890, 2100])
+    assert series["so far"]["y"][1:-1] == [call["run.tokens"] for call in calls]
+    assert series["failed"]["x"] == [3, 5, 7, 9]
+    stuck = [r["step.index"] for r in live.reports if "alert.stuck" in r and "step.index" in r]
+    assert series["stuck"]["x"] == [stuck[0] - 0.5, stuck[-1] + 0.5, None]
+
+    assert series["forecast"]["x"] == [0, 2, 4, 6, 8, 10]
+    assert series["forecast"]["y"] == [call["forecast.total_tokens"] for call in calls]
+    for edge in ("low", "high"):
+        assert series[edge]["y"] == [c["run.tokens"] + c[f"forecast.remaining_tokens_{edge}"] for c in calls]
+    held = sum(low <= 9450 <= high for low, high in zip(series["low"]["y"], series["high"]["y"], strict=True))
+    assert f"after {held} of 6 LLM calls" in viewer.texts(".card p")[0]
+    assert viewer.tab.locator("#chart-timeline .js-fill").bounding_box()["height"] > 10
+    assert viewer.column("steps", "Really came")[::2] == ["8,400", "7,140", "5,670", "3,990", "2,100", "0"]
+    assert viewer.point_at("timeline", 4.5 / 11, 0.5)[:4] == [
+        "Step 4: gpt-4o",
+        "tail",
+        "This step: 1,470 tokens",
+        "Spent so far: 3,780 tokens",
+    ]
+
+    with viewer.tab.expect_download() as download:
+        viewer.click(".modebar-btn")
+    assert download.value.path().read_bytes().startswith(b"\x89PNG")
+
+    viewer.tab.set_viewport_size({"width": 380, "height": 800})
+    viewer.drawn("#chart-timeline svg[width^='3']")
+    assert viewer.tab.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_what_is_unknown_is_never_shown_as_zero(viewer, tmp_path):
+    spans = agent_run(name="unpriced", model="house-model") + agent_run(name="unmeasured", tokens=None)
+    viewer.open(make_report(tmp_path, spans))
+    assert viewer.figure("spend") == ["Spend, at least", "300 tokens", "no price"]
+    assert viewer.column("runs", "Spend") == ["300", "unknown"]
+    assert viewer.bars("agent") == {"unpriced": (300, 100), "unmeasured": (None, None)}
+    assert len(viewer.texts(".notes li")) == 2
+
+    viewer.use("cost")
+    assert viewer.column("runs", "Tail waste") == ["unknown", "unknown"]
+    assert "$" not in viewer.texts("main")[0]
+    viewer.click("#runs a:text-is('unmeasured')", then="#chart-timeline")
+    assert viewer.figure("tail") == ["Tail waste", "unknown", "no usage"]
+    assert viewer.column("steps", "Tokens") == ["unknown", "", "unknown", "", "unknown"]
+    assert viewer.series("timeline")["failed"]["x"] == [3]
+    assert "$" not in viewer.texts("main")[0]
+
+
+def test_a_step_list_has_no_clock_and_labels_its_price(viewer, tmp_path):
+    viewer.open(make_report(tmp_path, STEP_LIST))
+    assert viewer.figure("spend")[2].endswith("(placeholder)")
+    assert viewer.figure("signal")[2] == "step 2 · get_quote"
+    assert viewer.texts("#steps th") == ["Step", "Name", "Marks", "Tokens", "Placeholder cost"]
+    assert viewer.series("timeline")["tail"]["x"] == [2, 3]
+    assert "forecast" not in viewer.series("timeline")
+    assert "placeholder" in viewer.use("cost").figure("spend")[0]
+
+
+HOSTILE = [
+    "</script><script>alert(1)</script><!--",
+    "<img src=x onerror=alert(2)>",
+    '<a href="#x">a</a><b>b</b><br>',
+    "%{x} {{7*7}} $x^2$ &lt; &amp;",
+    "__proto__",
+]
+
+
+def test_text_from_traces_stays_text(viewer, tmp_path):
+    recorder = Recorder()
+    for place, text in enumerate(HOSTILE):
+        agent = recorder.agent(text)
+        for _ in range(4):
+            recorder.chat(agent, 1000 - 100 * place, text)
+            recorder.tool(agent, text, json.dumps({"q": text}), fails=True)
+        recorder.end(agent)
+    viewer.tab.set_viewport_size({"width": 700, "height": 2400})
+    viewer.open(make_report(tmp_path, recorder.spans, "--include-text"))
+    planted = "main img, main script, main br, .chart a, .grid .annotation tspan"
+
+    assert viewer.texts("#runs a") == HOSTILE
+    for breakdown in ("agent", "model", "tool", "signal_tool"):
+        assert [label for label in viewer.bars(breakdown) if label != "(no tool result)"] == HOSTILE
+    for place, text in enumerate(HOSTILE):
+        viewer.tab.mouse.move(0, 0)
+        viewer.tab.wait_for_selector(".hovertext", state="detached")
+        assert viewer.point_at("model", 0.1, (place + 0.75) / len(HOSTILE))[0] == text
+        assert viewer.tab.locator(planted).count() == 0
+
+    for place, text in enumerate(HOSTILE):
+        viewer.click(f"#runs tbody tr:nth-child({place + 1}) a", then="#chart-timeline")
+        assert viewer.texts("h1") == [text]
+        assert viewer.texts("#steps dd")[0] == json.dumps({"q": text})
+        hover = viewer.point_at("timeline", 7.5 / 8, 0.5)
+        assert hover[0] == f"Step 7: {text}"
+        assert text in hover[-1]  # the reason why it is stuck
+        assert text in viewer.figure("stuck")[2]
+        assert viewer.tab.locator(planted).count() == 0
+        viewer.click(".eyebrow a", then="#runs")
+
+
+def test_characters_that_hide_or_reorder_text_are_spelled_out(viewer, tmp_path):
+    viewer.open(make_report(tmp_path, agent_run(name="a\u202eb\x1b[0m ü"), "--no-forecast"))
+    assert viewer.texts("h1") == ["a\\u202eb\\u001b[0m ü"]
+
+
+def test_the_policy_stops_requests_and_other_scripts(browser, tmp_path):
+    asked = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_error(404)
+
+    attempt = """async url => {
+        document.head.append(Object.assign(document.createElement("script"), {text: "window.ran = true"}));
+        await fetch(url + "/fetch", {mode: "no-cors"}).catch(() => {});
+        await Object.assign(new Image(), {src: url + "/image"}).decode().catch(() => {});
+        return window.ran ?? false;
+    }"""
+    control = tmp_path / "control.html"
+    control.write_text("<p>No policy</p>")
+    report = make_report(tmp_path, agent_run(), "--no-forecast")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server, browser.new_page() as tab:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        try:
+            tab.goto(report.as_uri())
+            assert (tab.evaluate(attempt, url), asked) == (False, [])
+            tab.goto(control.as_uri())
+            assert (tab.evaluate(attempt, url), asked) == (True, ["/fetch", "/image"])
+        finally:
+            server.shutdown()
+
+
+def test_past_the_limit_the_totals_stay_whole_and_both_outputs_say_so(viewer, tmp_path, monkeypatch):
+    monkeypatch.setattr(fleet, "DETAIL_LIMIT", 1)
+    page = make_report(tmp_path, three_runs(), "--no-forecast")
+    warning = run_report(tmp_path / "traces.json", "-o", page, "--no-forecast").stderr
+    assert "all 3 runs, but the page has room to list only the 1 with the most tail tokens" in warning
+    viewer.open(page)
+    assert viewer.texts("#runs a") == ["browser"]
+    assert viewer.figure("spend")[2] == "3,300 tokens"
+    assert "only the 1 with the most tail tokens" in viewer.texts(".notes li")[0]
+
+
+def test_the_corpus_fits_in_ten_megabytes(viewer, shared, tmp_path):
+    page = tmp_path / "corpus.html"
+    assert run_report(shared / "corpus", "-o", page).exit_code == 0
+    assert page.stat().st_size < 10_000_000
+    data = data_of(page)
+    assert len(data["runs"]) == data["fleet"]["runs"] == 4747
+
+    viewer.open(page).use("tokens")
+    total = sum(run["tokens"]["spent"] for run in data["runs"])
+    tail = sum(run["tokens"]["tail"] for run in data["runs"])
+    for breakdown in ("agent", "model", "tool", "signal"):
+        bars = viewer.bars(breakdown).values()
+        assert [sum(part) for part in zip(*bars, strict=True)] == pytest.approx([total, tail], rel=1e-9)
+    viewer.click("#expand-agent", then="#expand-agent:text-is('Fewer')")
+    assert len(viewer.bars("agent")) == 9
+    assert len(viewer.click(".pager button").texts("#runs a")) == 100
+    viewer.click("#runs a", then="#chart-timeline")
+    assert viewer.shapes()["real"]["y0"] == data["runs"][0]["tokens"]["spent"]
