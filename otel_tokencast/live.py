@@ -26,6 +26,10 @@ from otel_tokencast.runs.tree import Node, span_key
 from otel_tokencast.spans import Span
 
 _MAX_BACKLOG = 1024
+_USAGE_LOST = (
+    "An LLM span lost its usage to the limit on attributes, so its run's totals are too low. "
+    "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT."
+)
 
 _instances: "weakref.WeakValueDictionary[int, Live]" = weakref.WeakValueDictionary()
 
@@ -148,6 +152,8 @@ class Live:
             return None
         ended = sdk.snapshot(span, attributes)
         reading = read(ended, self.counter, node is not None and node.has_calls)
+        if ended.dropped_attributes and reading.call is not None and reading.call.usage is None:
+            self.diagnostics.once(_USAGE_LOST)
         with self.lock:
             if self.busy:
                 self._backlog.append((node, ended, reading))

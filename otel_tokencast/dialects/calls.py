@@ -19,7 +19,7 @@ _FINISHES: dict[str, Finish] = {
 # Exceptions that frameworks use to pause, hand over or cancel.
 _CONTROL_FLOW = re.compile(
     r"(?:[\w.]*\.)?(?:GraphInterrupt|NodeInterrupt|GraphBubbleUp|ParentCommand|InterruptException"
-    r"|ApprovalRequired|CallDeferred|WaitingForEvent|CancelledError|GeneratorExit)\b"
+    r"|ApprovalRequired|CallDeferred|WaitingForEvent|CancelledError|GeneratorExit|Function span cancelled)\b"
 )
 
 
@@ -129,17 +129,17 @@ def read_tool_call(span: Span) -> ToolCall | None:
     )
     if tool.result and len(tool.result) < 16 and tool.result in REDACTED:
         tool.result = None
-    error_type = span.attributes.get("error.type")
-    if span.failed or error_type or first(span, KNOWN.tool_failed) or _reports_error(tool.result):
-        raised = event_field(span, "exception", "exception.type")
-        tool.error_type = label(error_type) or label(raised)
-        causes = (tool.error_type, label(raised), span.status_message)
+    stated = span.attributes.get("error.type")
+    raised = label(event_field(span, "exception", "exception.type")) if span.events else None
+    failed = span.failed or stated or first(span, KNOWN.tool_failed) or _reports_error(tool.result)
+    if failed or raised:
+        causes = (label(stated), raised, span.status_message)
         tool.paused = any(cause and _CONTROL_FLOW.match(cause) for cause in causes)
-        tool.failed = not tool.paused
+    if failed and not tool.paused:
+        tool.failed, tool.error_type = True, label(stated) or raised
         if tool.result is None:
-            tool.result = (
-                text(event_field(span, "exception", "exception.message")) or span.status_message or None
-            )
+            message = text(event_field(span, "exception", "exception.message"))
+            tool.result = message or span.status_message or None
     return tool
 
 

@@ -43,9 +43,10 @@ def final_role(span: Span, has_calls_below: bool = False) -> Role | None:
     has_usage = any(key in span.attributes for key in _USAGE_KEYS)
     if has_usage or span.dropped_attributes:
         role = KNOWN.name_hints.get(span.name.partition(" ")[0])
-    if role is None and has_usage and not has_calls_below:
-        model = first(span, KNOWN.request_model) or first(span, KNOWN.response_model)
-        return None if "embed" in f"{span.name} {model}".lower() else "llm"
+        if role is None and not has_calls_below:
+            model = first(span, KNOWN.request_model) or first(span, KNOWN.response_model)
+            if (has_usage or model) and "embed" not in f"{span.name} {model}".lower():
+                return "llm"
     return role
 
 

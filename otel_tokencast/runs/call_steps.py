@@ -11,7 +11,7 @@ from otel_tokencast.runs.lane import Lane
 from otel_tokencast.runs.ledger import Step, Tally
 from otel_tokencast.runs.record import StepRecord
 from otel_tokencast.runs.run import Run
-from otel_tokencast.runs.tool_steps import hold_requests, note_results, requests_are_steps, resolve_requests
+from otel_tokencast.runs.tool_steps import awaits_results, hold_requests, note_results, resolve_requests
 from otel_tokencast.runs.tree import Node
 from otel_tokencast.runs.twins import Sighting, counted_call
 from otel_tokencast.spans import Span
@@ -135,7 +135,7 @@ class CallSteps:
         rates: Rates | None,
     ) -> Remaining | None:
         prompt = None
-        if run.joined or not lane.after_tool or (lane.requests and requests_are_steps(run, lane)):
+        if run.joined or not lane.after_tool or (lane.requests and awaits_results(run, lane)):
             prompt = read_prompt(span)
             if prompt is None and outer is not None and (around := self._look(outer.source)) is not None:
                 prompt = read_prompt(around)
@@ -157,7 +157,7 @@ class CallSteps:
             return None
         calls = run.ledger.total.calls
         if calls == 1:
-            run.task_start = outlook.task_start(call.model, call.user_text)
+            run.task_start = outlook.task_start(call.request_model or call.model, call.user_text)
         outlook.call_ended(call, rates)
         if calls % run.config.forecast_every:
             return None

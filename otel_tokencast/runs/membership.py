@@ -32,9 +32,10 @@ class Membership:
         run = node.run
         if run is None:
             top = node.top()
-            run = (
-                top.run if top.run is not None and not top.run.evicted else self._registry.open_run(top, now)
-            )
+            run = top.run
+            if run is None or run.evicted:
+                top.absent |= run is not None
+                run = self._registry.open_run(top, now)
             above: Node | None = node
             while above is not None and above.run is not run:
                 self._registry.assign(above, run)

@@ -29,6 +29,7 @@ class Run:
         self.touched = root.touched
         self.closed = self.evicted = self.joined = False
         self.has_tool_spans = False
+        self.last_tool_start = 0
         self.budget_tokens, self.budget_usd = config.budget_tokens, config.budget_usd
         self.task_start: Estimate | None = None
         self.projected: tuple[float, float] | None = None  # tokens and dollars that it will very likely reach

@@ -21,6 +21,7 @@ _CLAIM_REACH = 64
 def enter_tool_span(run: Run, lane: Lane, node: Node, span: Span, tool: ToolCall) -> Step:
     ledger = run.ledger
     lane.has_tool_spans = run.has_tool_spans = True
+    run.last_tool_start = max(run.last_tool_start, latest_start(span.start))
     step = node.step
     if step is None:
         step = Step(False, span.start, span.span_id, lane, node.parent)
@@ -131,7 +132,12 @@ def hold_requests(run: Run, lane: Lane, call: Step, span: Span, tools: Sequence[
         resolve_requests(run, lane, None, ())
 
 
-def requests_are_steps(run: Run, lane: Lane) -> bool:
+def awaits_results(run: Run, lane: Lane) -> bool:
+    """Whether the next call's input is the only place to learn what came of the lane's requests."""
+    return _has_no_tool_spans(run, lane) or run.last_tool_start < lane.requests[0].step.start
+
+
+def _has_no_tool_spans(run: Run, lane: Lane) -> bool:
     if lane.has_tool_spans or not run.has_tool_spans:
         return not lane.has_tool_spans
     # A hand-written loop inside a framework's tool has no spans of its own, though the run has some.
@@ -154,10 +160,13 @@ def resolve_requests(
         begun = latest_start(next_call.start)
         lane.requests = [request for request in due if request.step.asked > begun]
         due = [request for request in due if request.step.asked <= begun]
-    if not due or not requests_are_steps(run, lane):
+    _fill_in(due, results or ())
+    if due and not _has_no_tool_spans(run, lane):
+        # Frameworks answer a call to a tool that doesn't exist without making a span for it.
+        due = [each for each in due if each.tool.result is not None and run.last_tool_start < each.step.start]
+    if not due:
         return
     lane.has_spanless = True
-    _fill_in(due, results or ())
     for request in due:
         step, tool = request
         _requested_fingerprint(request)

@@ -54,10 +54,12 @@ class Tracker:
         if parent is None:
             registry.add(node, None)
         else:
-            if parent.run is not None and parent.run.evicted:
-                parent = node.parent = registry.find(parent.key) or self.stand_in(parent.key, now)
             while parent.ended and parent.parent is not None and not parent.is_root:
                 parent = node.parent = parent.parent
+            if parent.run is not None and parent.run.evicted:
+                found = registry.find(parent.key)
+                usable = found is not None and (found.run is None or not found.run.evicted)
+                parent = node.parent = found if found and usable else self.stand_in(parent.key, now)
             if not parent.placed:
                 self._place(parent, now)
             registry.touch(parent, now)
@@ -131,17 +133,15 @@ class Tracker:
         elif reading.tool is not None:
             run = self.membership.run_of(node, now)
             step = enter_tool_span(run, run.lane_of(node.lane_owner()), node, span, reading.tool)
-        elif run is not None and node.step is not None:
-            run.ledger.remove(node.step)
-        if role == "agent" and run is not None:
+        elif role == "agent" and run is not None:
             entered = self.calls.enter_agent_usage(run, node, span)
 
-        closes = run is not None and run.root is node
-        report = None
+        report, closes = None, False
         if run is not None:
-            if closes:
+            if run.root is node:
                 self._close_lane(run, node)
                 registry.close(run)
+                closes = not node.absent
             if step or entered or (role == "llm" and node.call_below) or (closes and run.has_steps):
                 report = _report(run, step, entered, closes)
             run.tidy()
@@ -149,14 +149,14 @@ class Tracker:
         return report
 
     def _learn_role(self, node: Node, span: Span, role: Role | None, now: float) -> None:
+        if role != node.role and node.step is not None and node.run is not None:
+            node.run.ledger.remove(node.step)
+            node.step = None
         if role == "agent" or role == "chain":
             node.name = agent_name(span)
         elif node.parent is None and role in ("llm", "tool") and (conversation := conversation_id(span)):
             node.role, node.name, node.placed = role, stated_agent(span), True
             self.membership.join(node, conversation, now)
-        if node.step is not None and node.step.is_call != (role == "llm") and node.run is not None:
-            node.run.ledger.remove(node.step)
-            node.step = None
         if not node.placed:
             node.role = role
             self.membership.place(node, now)

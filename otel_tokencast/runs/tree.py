@@ -25,7 +25,7 @@ class Node:
     name: str | None = None  # of an agent or chain
     placed = False  # its run is decided, which waits for a role, a child or its end
     ended = False
-    absent = False  # a stand-in for a parent that will never be seen to end
+    absent = False  # it was not followed throughout, so its end brings no final figures
     delegated = False  # it started while a model above it was waiting for a tool
     run: Run | None = None
     lane: Lane | None = None  # of the steps below it, if it is an agent, a tool or a run's root

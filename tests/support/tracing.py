@@ -46,13 +46,14 @@ def tool_attributes(name, arguments=None, result=None, **more):
 class Tracing:
     """With `late`, spans start with nothing but a name that gives no hint, as in some stacks."""
 
-    def __init__(self, *, late=False, provider=None, **options):
+    def __init__(self, *, late=False, provider=None, processor=True, **options):
         self.late = late
         self.provider = provider or TracerProvider(shutdown_on_exit=False)
         self.exporter = InMemorySpanExporter()
-        self.processor = TokenCastSpanProcessor(**{"forecast_every": 0, **options})
         self.provider.add_span_processor(SimpleSpanProcessor(self.exporter))
-        self.provider.add_span_processor(self.processor)
+        if processor:
+            self.processor = TokenCastSpanProcessor(**{"forecast_every": 0, **options})
+            self.provider.add_span_processor(self.processor)
         self.tracer = self.provider.get_tracer("test")
 
     @contextlib.contextmanager

@@ -1,0 +1,96 @@
+"""Writing on spans, which differs between SDK releases."""
+
+import pytest
+from opentelemetry.sdk.trace import SpanLimits, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from otel_tokencast import TokenCastSpanProcessor
+from tests.support.tracing import Tracing, chat_attributes, ours
+
+FILLER = {f"filler.{number}": number for number in range(200)}
+
+
+def exported(attributes, *processors, first=False, **options):
+    exporter, provider = InMemorySpanExporter(), TracerProvider(**options)
+    export = SimpleSpanProcessor(exporter)
+    for processor in [*processors, export] if first else [export, *processors]:
+        provider.add_span_processor(processor)
+    provider.get_tracer("test").start_span("chat gpt-4o", attributes=attributes).end()
+    (span,) = exporter.get_finished_spans()
+    return span
+
+
+def processor(**options):
+    return TokenCastSpanProcessor(forecast_every=0, **options)
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_the_order_of_processor_and_exporter_does_not_matter(first, caplog):
+    assert ours(exported(chat_attributes(), processor(), first=first).attributes)["run.tokens"] == 110
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("attributes", [FILLER | chat_attributes(), chat_attributes() | FILLER])
+def test_a_full_span_keeps_all_it_had_and_gains_ours(attributes):
+    without, annotated = exported(attributes), exported(attributes, processor())
+    assert {
+        k: v for k, v in annotated.attributes.items() if not k.startswith("tokencast.")
+    } == without.attributes
+    assert annotated.dropped_attributes == without.dropped_attributes
+    report = ours(annotated.attributes)
+    kept_usage = "gen_ai.usage.input_tokens" in without.attributes
+    assert report["run.llm_calls"] == 1
+    assert (report.get("run.tokens"), report["run.usage_source"]) == (
+        (110, "reported") if kept_usage else (None, "missing")
+    )
+
+
+def test_a_tight_limit_is_no_obstacle():
+    span = exported(chat_attributes(), processor(), span_limits=SpanLimits(max_span_attributes=4))
+    assert ours(span.attributes)["run.tokens"] == 110
+    assert span.dropped_attributes == 0
+
+
+@pytest.mark.parametrize("same", [True, False])
+def test_adding_the_processor_twice_is_harmless(same):
+    once, twice = Tracing(), Tracing()
+    twice.provider.add_span_processor(twice.processor if same else processor())
+    for tracing in (once, twice):
+        with tracing.span("request"), tracing.agent():
+            tracing.loopy()
+
+    def figures(tracing):
+        return [{k: v for k, v in report.items() if not k.endswith("id")} for report in tracing.reports]
+
+    assert figures(once) == figures(twice)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_processors_the_one_with_options_does_the_work(order):
+    pair = [TokenCastSpanProcessor(), processor(budget_tokens=5)][::order]
+    report = ours(exported(chat_attributes(), *pair).attributes)
+    assert report["alert.over_budget"]
+    assert "forecast.remaining_tokens" not in report
+
+
+def test_a_wrapper_that_hides_the_hook_gets_one_log_line(caplog):
+    class Wrapper(SpanProcessor):
+        inner = processor()
+        on_start, on_end = inner.on_start, inner.on_end
+
+    for _ in range(3):
+        assert ours(exported(chat_attributes(), Wrapper()).attributes) == {}
+    (message,) = caplog.messages
+    assert "add_span_processor" in message
+
+
+def test_a_lost_write_gets_one_log_line(monkeypatch, caplog):
+    tracing = Tracing()
+    for _ in range(3):
+        span = tracing.tracer.start_span("chat", attributes=chat_attributes())
+        monkeypatch.setattr(span, "is_recording", lambda: True)
+        monkeypatch.setattr(span, "set_attributes", lambda values: None)
+        span.end()
+    (message,) = caplog.messages
+    assert "were not kept" in message
