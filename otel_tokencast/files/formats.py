@@ -54,13 +54,18 @@ def _refuse_archives(head: bytes) -> None:
 
 def _json_contents(stream: JsonStream) -> Iterator[Content]:
     lone_messages = []  # a step list or a transcript with one message a line
+    empty = 0
     for line, document in stream:
         try:
             if stream.is_console_output:
                 if console.is_span(document):
                     yield [console.span(document)]
             elif not _is_message(document):
-                yield from _document(document)
+                for content in _document(document):
+                    empty += not content
+                    if empty > limits.EMPTY_DOCUMENTS:
+                        raise Malformed(f"over the limit of {limits.EMPTY_DOCUMENTS:,} empty documents")
+                    yield content
             elif stream.characters_read > limits.DOCUMENT_SIZE:
                 raise Malformed(f"the run is over the limit of {limits.DOCUMENT_SIZE // limits.MIB} MiB")
             else:
@@ -74,7 +79,9 @@ def _json_contents(stream: JsonStream) -> Iterator[Content]:
 def _document(document: Any, depth: int = 0) -> Iterator[Content]:
     if depth > limits.NESTING:
         raise Malformed(fields.TOO_DEEP)
-    if isinstance(document, list):
+    if document in ([], {}):
+        yield []
+    elif isinstance(document, list):
         yield from _list(document, depth)
     elif not isinstance(document, dict):
         raise NotTraces(f"expected {_FORMATS}; found {excerpt(document)}")
@@ -93,7 +100,7 @@ def _document(document: Any, depth: int = 0) -> Iterator[Content]:
         yield from _document(document[key], depth + 1)
     elif (errors := document.get("errors")) and isinstance(errors, list) and isinstance(errors[0], dict):
         raise Malformed(f"the backend sent an error in place of a trace: {excerpt(errors[0].get('msg'))}")
-    elif document and _OTHER_SIGNALS.isdisjoint(document):
+    elif _OTHER_SIGNALS.isdisjoint(document):
         keys = ", ".join(map(excerpt, list(document)[:3]))
         raise NotTraces(f"expected {_FORMATS}; found an object with {keys}")
 

@@ -12,6 +12,7 @@ from otel_tokencast.files.fields import TOO_DEEP
 _CHUNK = limits.MIB
 # Files joined with `cat` have a byte-order mark at each seam, and some Windows tools end on Ctrl-Z.
 _VALUE = re.compile(r"[^ \t\r\n\ufeff\x1a]")
+_BETWEEN_VALUES = re.compile(r"\n(?:[}\]]|(?<=[}\]]\n)\n*+[{\[])")
 _TOO_LARGE = (
     f"a line or JSON document is over the limit of {limits.DOCUMENT_SIZE // limits.MIB} MiB; "
     "save it as JSON lines, with one request a line"
@@ -85,15 +86,22 @@ class JsonStream:
         self._at = position
 
     def _read_more(self) -> bool:
-        pending = len(self._text) - self._at
-        room = limits.DOCUMENT_SIZE - pending
-        more = self._stream.read(max(1, min(max(_CHUNK, 3 * pending), room)))
-        if not more:
-            return False
-        rest_of_line = "" if more.endswith("\n") else self._stream.readline(max(room, 0) + 1)
-        if room <= 0 or len(rest_of_line) > room:
-            raise Malformed(_TOO_LARGE, f"line {self._line + (0 if pending else more.count(chr(10)))}")
-        self._text = "".join((self._text[self._at :], more, rest_of_line))
-        self._at = 0
-        self.characters_read += len(more) + len(rest_of_line)
-        return True
+        """Read on to where an unfinished value may end, so one past the limit is refused unparsed."""
+        chunks = [self._text[self._at :]]
+        size = unfinished = len(chunks[0])
+        may_end = not unfinished
+        while chunk := self._stream.read(_CHUNK):
+            if not chunk.endswith("\n"):
+                chunk += self._stream.readline(limits.DOCUMENT_SIZE)
+            chunks.append(chunk)
+            size += len(chunk)
+            if size > limits.DOCUMENT_SIZE:
+                lines_before = 0 if unfinished else chunk.count("\n", 0, _CHUNK)
+                raise Malformed(_TOO_LARGE, f"line {self._line + lines_before}")
+            may_end = may_end or bool(_BETWEEN_VALUES.search(chunk))
+            if may_end and size >= min(2 * unfinished, limits.DOCUMENT_SIZE - 2 * _CHUNK):
+                break
+        if size > unfinished:
+            self._text, self._at = "".join(chunks), 0
+            self.characters_read += size - unfinished
+        return size > unfinished

@@ -99,6 +99,11 @@ def test_nesting_at_the_limit_is_read(save):
     assert len(read(save(nested(limits.NESTING)))) == 1
 
 
+def test_a_flood_of_empty_documents_is_refused(save):
+    with pytest.raises(InputError, match="line 100001: over the limit of 100,000 empty documents"):
+        read(save("{}\n" * 1_000_000))
+
+
 @pytest.mark.parametrize("filler", [b" ", b"\n", b"\0"])
 def test_a_gzip_bomb_is_refused_early(save, filler):
     bomb = save(PACKED + gzip.compress(filler * limits.MIB) * 4096)
@@ -124,9 +129,17 @@ def test_a_document_past_the_size_limit_is_refused(save, monkeypatch, content):
         read(save(content))
 
 
-def test_the_size_limit_is_for_each_line_not_the_file(save, monkeypatch):
+@pytest.mark.parametrize("text", [TEXT, json.dumps(saved.otlp(SPANS), indent=2), CONSOLE + "done\n"], ids=len)
+def test_the_size_limit_is_for_each_document_not_the_file(save, monkeypatch, text):
     monkeypatch.setattr(limits, "DOCUMENT_SIZE", 2 * limits.MIB)
-    assert len(read(save(TEXT * (3 * limits.MIB // len(TEXT))))) == 1
+    assert len(read(save(text * (4 * limits.MIB // len(text))))) == 1
+
+
+def test_the_place_is_right_far_into_a_file(save):
+    requests = json.dumps([saved.otlp(SPANS)] * 300, indent=2) + "\n"
+    assert len(requests) > 2 * limits.MIB
+    with pytest.raises(InputError, match=f"line {requests.count(chr(10)) + 1}, column 2: invalid JSON"):
+        read(save(requests + "{oops}\n"))
 
 
 def test_a_trace_past_the_size_limit_is_refused(save, monkeypatch):
