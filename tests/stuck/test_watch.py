@@ -51,6 +51,10 @@ def each(times, steps):
     return [step for n in range(times) for step in steps(n)]
 
 
+def chat(turns):
+    return [say(f"Answer {n}", to=f"Question {n}") for n in range(turns)]
+
+
 STUCK = {
     "errors without content": (
         [ToolCall("pay", failed=True)] * 6,
@@ -124,6 +128,10 @@ STUCK = {
         each(5, lambda n: [ok("sh", f"text {n}", cat=n), fail("sh", "rejected", patch=f"{n}" * 400)]),
         (8, "frequent_errors", "4 large calls failed within 16, last sh"),
     ),
+    "two long scripts": (
+        each(3, lambda n: [ok("sh", f"text {n}", cat=n), fail("sh", "rejected", patch=f"{n}" * 2987)]),
+        (4, "frequent_errors", "2 calls with 6,000 characters of arguments failed within 16, last sh"),
+    ),
     "one new error after another": (
         each(6, lambda n: [ok("sh", f"text {n}", cat=n), fail("sh", TOPICS[n], run=n)]),
         (10, "frequent_errors", "5 different errors within 16 tool calls, last from sh"),
@@ -139,6 +147,24 @@ STUCK = {
     "a user for whom nothing helps": (
         each(4, lambda n: [ok("reset", f"{n}", part=n), say(TOPICS[n], to="It is still not working")]),
         (6, "no_progress", "within 16 LLM calls, the user said it is not working (3x)"),
+    ),
+    "talk instead of another attempt": (
+        [fail("refund"), say("No luck."), *chat(2)],
+        (
+            4,
+            "no_progress",
+            "within 16 LLM calls, the agent replied straight after a fruitless tool call (1x), three replies "
+            "in a row used no tool (1x), the agent stopped trying after a fruitless tool call (1x)",
+        ),
+    ),
+    "advice that does not help": (
+        [ok("account"), *chat(3), *(say(topic, to="It is still not working") for topic in TOPICS[:2])],
+        (
+            6,
+            "no_progress",
+            "within 16 LLM calls, the user said it is not working (2x), "
+            "three replies in a row used no tool (1x)",
+        ),
     ),
     "turn after turn ending in failure": (
         each(4, lambda n: [fail(TOPICS[n]), say(None)]),
@@ -180,6 +206,24 @@ HEALTHY = {
             say(f"The price of the item that you asked about is {n}", to=f"What is the price of item {n}"),
         ],
     ),
+    "one long script that fails among probes": [
+        fail("sh", "rejected", patch="x" * 9000),
+        ok("sh", "text", cat=1),
+        fail("sh", "no match", grep=1),
+    ],
+    "long writes that work when sent again": each(
+        9, lambda n: [fail("put", "busy", text=f"{n}" * 4000), ok("put", text=f"{n}" * 4000)]
+    ),
+    "one parallel batch of long writes that fails": [tuple(fail("put", text=c * 4000) for c in "abc")],
+    "much talk between tool calls": each(20, lambda n: [ok("order", f"{n}", id=n), *chat(3)]),
+    "talk after another tool made up for a failure": [fail("by_email"), ok("by_name"), *chat(20)],
+    "typos that the user corrects": each(
+        20, lambda n: [fail("order", f"no {n}", id=-n), say(f"Not {n}?"), ok("order", f"{n}", id=n + 1)]
+    ),
+    "documents summarised after a failure": [
+        fail("list"),
+        *(say(f"Summary {n}", to=f"{n} word " * 200) for n in range(20)),
+    ],
     "a classifier": [say(APOLOGY, to=f"Classify this ticket, which is still not {n}") for n in range(20)],
     "summaries of documents": [ok("list"), *(say(APOLOGY, to=f"{n} word " * 200) for n in range(20))],
 }
@@ -215,6 +259,10 @@ def test_holds_through_the_last_reply_but_not_into_a_new_subject():
     )
     assert last_reply.kind == "repeated_call"
     assert next_turn is None
+
+
+def test_a_conversation_that_moves_on_from_a_failure_does_not_stay_stuck():
+    assert not any(verdicts([fail("refund"), *chat(30)])[4:])
 
 
 def test_holds_through_the_working_step_of_a_cycle():

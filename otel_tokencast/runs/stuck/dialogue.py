@@ -4,83 +4,94 @@ from otel_tokencast.runs.stuck import text
 from otel_tokencast.runs.stuck.verdict import WINDOW, Limits, Stuck
 from otel_tokencast.steps import LlmCall
 
-_RECENT = (1 << WINDOW) - 1
+# Each LLM call in the window has a byte, with a bit for each sign of a stall.
+_SAID_AGAIN, _ASKED_AGAIN, _COMPLAINT, _AFTER_FAILURE, _ONLY_TALK, _GAVE_UP = (1 << bit for bit in range(6))
+_SIGNS = {
+    _SAID_AGAIN: "the agent repeated a reply",
+    _ASKED_AGAIN: "the user repeated a message",
+    _COMPLAINT: "the user said it is not working",
+    _AFTER_FAILURE: "the agent replied straight after a fruitless tool call",
+    _ONLY_TALK: "three replies in a row used no tool",
+    _GAVE_UP: "the agent stopped trying after a fruitless tool call",
+}
+# These add to the count but raise nothing: people chat, and ask the same about one item after another.
+_WEAK = _ASKED_AGAIN | _ONLY_TALK
+_EVERY_CALL = int.from_bytes(b"\1" * WINDOW, "big")
+
 _ONE_SKETCH = (1 << text.SKETCH_BITS) - 1
 _REPLY_OVERLAP, _MESSAGE_OVERLAP = 0.6, 0.5
 _FEWEST_WORDS = 6  # "Yes, please" and "Anything else?" recur in any conversation
 _LONGEST_TYPED = 600  # a longer message brings material, such as a document in a template
+_LONG_TALK = 3
 
 
 class Dialogue:
-    """Signs of a stall, a bit for each recent LLM call, and sketches of what was said since any progress."""
+    """Signs of a stall in recent LLM calls, and sketches of what was said since any progress."""
 
-    __slots__ = (
-        "_after_failure",
-        "_asked_again",
-        "_complaints",
-        "_exchange",
-        "_messages",
-        "_replies",
-        "_said_again",
-    )
+    __slots__ = ("_exchange", "_failing", "_fruitless", "_messages", "_replies", "_signs", "_talk")
 
     def __init__(self) -> None:
-        self._said_again = self._asked_again = self._after_failure = self._complaints = 0
+        self._signs = self._exchange = 0
         self._replies = self._messages = 0  # two sketches each, side by side
-        self._exchange = 0
+        self._talk: int | None = None  # replies since the last tool call, once there was one
+        self._fruitless = False  # how that call ended
+        self._failing: int | None = None  # a hash of the name of the last tool that was fruitless
+
+    def tool_ended(self, name: str | None, *, fruitless: bool) -> None:
+        self._talk, self._fruitless = 0, fruitless
+        if fruitless:
+            self._failing = hash(name)
+        elif self._failing == hash(name):
+            self._failing = None
+            self._signs &= ~(_EVERY_CALL * (_AFTER_FAILURE | _GAVE_UP))
 
     def progressed(self) -> None:
         self._replies = self._messages = 0
 
-    def add(self, call: LlmCall, limits: Limits, *, uses_tools: bool, after_failure: bool) -> Stuck | None:
+    def call_ended(self, call: LlmCall, limits: Limits) -> Stuck | None:
         speaks = not call.requests and (call.finish == "stop" or (call.finish is None and bool(call.reply)))
-        reply = (call.reply or "") if speaks else ""
-        # Without tools, or with structured replies, similar exchanges are a batch job's normal work.
-        conversing = uses_tools and not reply.startswith(("{", "[", "```"))
-        message = (call.user_text or "") if conversing else ""
-        if len(message) > _LONGEST_TYPED:
-            self.progressed()
-            message = ""
-        complains = bool(message) and text.complains(message)
-        asked_again = bool(message) and self._is_asked_again(message) and not complains
-        said_again = conversing and bool(reply) and self._is_said_again(reply)
-        exchange = hash((call.user_text, reply)) if reply else 0
-        said_again |= exchange != 0 and exchange == self._exchange
-        self._exchange = exchange
-
-        self._said_again = (self._said_again << 1 | said_again) & _RECENT
-        self._asked_again = (self._asked_again << 1 | asked_again) & _RECENT
-        self._after_failure = (self._after_failure << 1 | (speaks and after_failure)) & _RECENT
-        self._complaints = (self._complaints << 1 | complains) & _RECENT
-        # Similar questions alone are no stall: people ask the same thing about one item after another.
-        if not (said_again or complains or self._after_failure & 1):
+        now = self._read_words(call.user_text, (call.reply or "") if speaks else "")
+        now |= self._count_talk(call.user_text, speaks)
+        if now & _SAID_AGAIN:
+            now &= ~_ONLY_TALK  # the same evidence twice
+        self._signs = signs = (self._signs << 8 | now) & _EVERY_CALL * 255
+        if not now & ~_WEAK or signs.bit_count() < limits.stalls:
             return None
-        signs = {
-            "the agent repeated a reply": self._said_again.bit_count(),
-            "the user repeated a message": self._asked_again.bit_count(),
-            "the user said it is not working": self._complaints.bit_count(),
-            "the agent replied straight after a fruitless tool call": self._after_failure.bit_count(),
-        }
-        if sum(signs.values()) < limits.stalls:
-            return None
-        seen = ", ".join(f"{sign} ({times}x)" for sign, times in signs.items() if times)
+        counts = {words: (signs & _EVERY_CALL * sign).bit_count() for sign, words in _SIGNS.items()}
+        seen = ", ".join(f"{words} ({times}x)" for words, times in counts.items() if times)
         return Stuck("no_progress", f"within {WINDOW} LLM calls, {seen}")
 
-    def _is_said_again(self, reply: str) -> bool:
-        words, earlier = text.sketch(reply), self._replies
-        self._replies = _keep(words, earlier)
-        return _echoes(words, earlier, _REPLY_OVERLAP)
+    def _read_words(self, message: str | None, reply: str) -> int:
+        exchange = hash((message, reply)) if reply else 0
+        signs = _SAID_AGAIN if exchange and exchange == self._exchange else 0
+        self._exchange = exchange
+        # Without tools, or with structured replies, similar exchanges are a batch job's normal work.
+        if self._talk is None or reply.startswith(("{", "[", "```")):
+            return signs
+        if message and len(message) > _LONGEST_TYPED:
+            self.progressed()
+        elif message:
+            again, self._messages = _compare(message, self._messages, _MESSAGE_OVERLAP)
+            signs |= _COMPLAINT if text.complains(message) else _ASKED_AGAIN * again
+        if reply:
+            again, self._replies = _compare(reply, self._replies, _REPLY_OVERLAP)
+            signs |= _SAID_AGAIN * again
+        return signs
 
-    def _is_asked_again(self, message: str) -> bool:
-        words, earlier = text.sketch(message), self._messages
-        self._messages = _keep(words, earlier)
-        return _echoes(words, earlier, _MESSAGE_OVERLAP)
+    def _count_talk(self, message: str | None, speaks: bool) -> int:
+        if self._talk is None:
+            return 0
+        if self._talk == 0:
+            self._talk = 1
+            return _AFTER_FAILURE if speaks and self._fruitless else 0
+        if not (speaks and message and len(message) <= _LONGEST_TYPED):
+            return 0
+        self._talk += 1
+        return _ONLY_TALK | _GAVE_UP * self._fruitless if self._talk == _LONG_TALK else 0
 
 
-def _keep(words: int, earlier: int) -> int:
-    return (earlier & _ONE_SKETCH) << text.SKETCH_BITS | words
-
-
-def _echoes(words: int, earlier: int, least: float) -> bool:
-    best = max(text.overlap(words, earlier & _ONE_SKETCH), text.overlap(words, earlier >> text.SKETCH_BITS))
-    return words.bit_count() >= _FEWEST_WORDS and best >= least
+def _compare(said: str, earlier: int, least: float) -> tuple[bool, int]:
+    """Whether a text echoes either of two earlier sketches, and the two sketches to keep."""
+    words, last, before = text.sketch(said), earlier & _ONE_SKETCH, earlier >> text.SKETCH_BITS
+    best = max(text.overlap(words, last), text.overlap(words, before))
+    return words.bit_count() >= _FEWEST_WORDS and best >= least, last << text.SKETCH_BITS | words

@@ -66,10 +66,6 @@ def complains(message: str) -> bool:
     return any(hint in lowered for hint in _COMPLAINT_HINTS) and _COMPLAINT.search(lowered) is not None
 
 
-def checksum(text: str) -> int:
-    return crc32(text.encode(errors="replace"))
-
-
 def error_signature(result: str) -> int:
     """A checksum of how an error ends, without its ids, counts and line numbers."""
     return crc32(result[-_ERROR_TAIL:].encode(errors="replace").translate(None, b"0123456789"))

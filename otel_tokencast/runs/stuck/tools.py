@@ -5,6 +5,7 @@ from otel_tokencast.runs.stuck.verdict import WINDOW, Limits, Stuck, label
 from otel_tokencast.steps import ToolCall
 
 _LONGEST_LAP = 3  # a longer cycle shows itself in as many calls as a cycle of this length
+_LOST_PER_FAILURE = 1250  # characters of failed arguments that weigh as much as a failure
 
 
 def judge(history: History, tool: ToolCall, limits: Limits) -> Stuck | None:
@@ -39,19 +40,23 @@ def _going_round(history: History, tool: ToolCall, limits: Limits) -> Stuck | No
 
 def _failing(history: History, name: str, limits: Limits) -> Stuck | None:
     setbacks, streak, period = history.setbacks(), history.fruitless, history.period
-    if history.failed and setbacks.of_call >= limits.repeats:
+    if not history.failed:
+        reason = f"{streak} attempts in a row found nothing, last {name}"
+        return Stuck("similar_retries", reason) if streak >= limits.failures else None
+    if setbacks.of_call >= limits.repeats:
         if 1 < period <= history.stale:
             return Stuck("cycle", f"{name} failed {setbacks.of_call} times in a cycle of {period} tool calls")
         return Stuck("repeated_call", f"{name} failed {setbacks.of_call} times with the same arguments")
-    if history.failed and setbacks.of_tool >= max(limits.failures, streak):
+    if setbacks.of_tool >= max(limits.failures, streak):
         return Stuck("error_streak", f"{name} failed {setbacks.of_tool} times in a row")
     if streak >= limits.failures:
-        if history.failed:
-            return Stuck("error_streak", f"{streak} attempts in a row failed, last {name}")
-        return Stuck("similar_retries", f"{streak} attempts in a row found nothing, last {name}")
-    if history.failed and setbacks.large >= limits.failures:
+        return Stuck("error_streak", f"{streak} attempts in a row failed, last {name}")
+    if setbacks.large >= limits.failures:
         return Stuck("frequent_errors", f"{setbacks.large} large calls failed within {WINDOW}, last {name}")
-    if history.failed and setbacks.varied > limits.failures:
+    if history.large and setbacks.large > 1 and setbacks.lost > limits.failures * _LOST_PER_FAILURE:
+        what = f"{setbacks.large} calls with {setbacks.lost:,} characters of arguments"
+        return Stuck("frequent_errors", f"{what} failed within {WINDOW}, last {name}")
+    if setbacks.varied > limits.failures:
         reason = f"{setbacks.varied} different errors within {WINDOW} tool calls, last from {name}"
         return Stuck("frequent_errors", reason)
     return None

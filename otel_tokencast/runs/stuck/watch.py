@@ -11,16 +11,7 @@ from otel_tokencast.steps import LlmCall, ToolCall
 class StuckWatch:
     """One for each agent context. `verdict` is what holds now. No text is kept."""
 
-    __slots__ = (
-        "_after_failure",
-        "_dialogue",
-        "_exempt",
-        "_history",
-        "_limits",
-        "_uses_tools",
-        "_waiting",
-        "verdict",
-    )
+    __slots__ = ("_dialogue", "_exempt", "_history", "_limits", "_waiting", "verdict")
 
     def __init__(self, sensitivity: Sensitivity, exempt_tools: frozenset[str]) -> None:
         self.verdict: Stuck | None = None
@@ -28,7 +19,7 @@ class StuckWatch:
         self._exempt = exempt_tools
         self._history = History()
         self._dialogue = Dialogue()
-        self._uses_tools = self._after_failure = self._waiting = False
+        self._waiting = False
 
     def call_ended(self, call: LlmCall) -> None:
         if self._limits is None:
@@ -36,10 +27,7 @@ class StuckWatch:
         if call.user_text is not None:
             self._history.new_turn()
         self._history.expect(sum(request.name not in self._exempt for request in call.requests))
-        stall = self._dialogue.add(
-            call, self._limits, uses_tools=self._uses_tools, after_failure=self._after_failure
-        )
-        self._after_failure = False
+        stall = self._dialogue.call_ended(call, self._limits)
         # A tool loop outlasts the LLM calls that drive it, but not a change of subject.
         if self.verdict is None or self.verdict.kind == "no_progress" or call.user_text is not None:
             self.verdict = stall
@@ -47,19 +35,18 @@ class StuckWatch:
     def tool_ended(self, tool: ToolCall, fingerprint: int | None) -> None:
         if self._limits is None:
             return
-        self._uses_tools = True
         if tool.name in self._exempt:
             # One pause between two failures is no recovery. Settling down to wait is.
             if self._waiting:
                 self.verdict = None
             self._waiting = True
-            self._after_failure = False
+            self._dialogue.tool_ended(tool.name, fruitless=False)
             self._dialogue.progressed()
             return
         history = self._history
         history.add(tool, fingerprint)
         self._waiting = False
-        self._after_failure = history.fruitless > 0
+        self._dialogue.tool_ended(tool.name, fruitless=history.fruitless > 0)
         if history.fruitless or history.stale:
             self.verdict = judge(history, tool, self._limits) or self.verdict
         else:
