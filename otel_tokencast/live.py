@@ -68,32 +68,17 @@ class Live:
         _instances[id(self)] = self
 
     def start(self, span: Any, parent_context: Context | None) -> None:
-        claim = sdk.claim_of(span)
+        claim, context, parent, name, scope, start, attributes = sdk.opening(span)
         if claim is not None and not self._takes_over(*claim):
             self.retired = claim[0] is not self
             return
-        context, parent, scope = span.context, span.parent, span.instrumentation_scope
-        name, scope_name, attributes = (
-            sdk.name_of(span),
-            "" if scope is None else scope.name,
-            sdk.attributes_of(span),
-        )
         now = monotonic()
         node = Node(
-            span_key(context.trace_id, context.span_id),
-            None,
-            span.start_time,
-            scope_name,
-            weakref.ref(span),
-            now,
+            span_key(context.trace_id, context.span_id), None, int(start), scope, weakref.ref(span), now
         )
-        if (
-            attributes
-            and not MARKERS.isdisjoint(attributes)
-            and (role := stated_role(name, scope_name, attributes))
-        ):
+        if not MARKERS.isdisjoint(attributes) and (role := stated_role(name, scope, attributes)):
             node.role, node.sure = role, True
-        elif role := likely_role(name, scope_name):
+        elif role := likely_role(name, scope):
             node.role = role
             if role == "agent" or role == "chain":
                 node.name = agent_name_from(name)
@@ -144,7 +129,7 @@ class Live:
         if node is not None:
             if node.ended:  # this processor was added twice
                 return None
-            if MARKERS.isdisjoint(attributes) and not span.dropped_attributes:
+            if MARKERS.isdisjoint(attributes) and not sdk.lost_attributes(span):
                 with self.lock:
                     if not self.busy and self.tracker.end_plain(node):
                         return None

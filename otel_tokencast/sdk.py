@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from opentelemetry.trace import StatusCode
+from opentelemetry.trace import SpanContext, StatusCode
 
 from otel_tokencast.spans import Attributes, Span
 
 # The span holds its own claim, so that a child finds an ended parent for as long as anyone else can.
 _CLAIM = "_tokencast_claim"
+_ERROR = StatusCode.ERROR
 
 
 def claim_of(span: Any) -> Any:
@@ -28,31 +29,47 @@ def attributes_of(span: Any) -> Attributes:
     return attributes
 
 
-def snapshot(span: Any, attributes: Attributes) -> Span:
-    context, parent, status, scope = span.context, span.parent, span.status, span.instrumentation_scope
-    events = (
-        [(event.name, event.attributes or {}) for event in span.events] if getattr(span, "_events", 1) else ()
+def opening(span: Any) -> tuple[Any, SpanContext, SpanContext | None, str, str, int, Attributes]:
+    """Its claim, context, parent, name, scope, start and attributes, in one call: every span pays for it."""
+    name, scope = span.name, span.instrumentation_scope
+    return (
+        getattr(span, _CLAIM, None),
+        span.context,
+        span.parent,
+        name if isinstance(name, str) else "",
+        "" if scope is None else scope.name,
+        span.start_time,
+        attributes_of(span),
     )
+
+
+def lost_attributes(span: Any) -> int:
+    try:
+        dropped: int = span._attributes.dropped
+    except AttributeError:
+        return int(span.dropped_attributes)
+    return dropped
+
+
+def snapshot(span: Any, attributes: Attributes) -> Span:
+    _, context, parent, name, scope, start, _ = opening(span)
+    status = span.status
+    has_events = getattr(span, "_events", True)
     return Span(
         context.trace_id,
         context.span_id,
         None if parent is None else parent.span_id,
-        name_of(span),
-        int(span.start_time),
-        int(span.end_time or span.start_time),
+        name,
+        int(start),
+        int(span.end_time or start),
         attributes,
-        "" if scope is None else scope.name,
-        status.status_code is StatusCode.ERROR,
+        scope,
+        status.status_code is _ERROR,
         status.description or "",
-        events,
+        [(event.name, event.attributes or {}) for event in span.events] if has_events else (),
         parent is not None and parent.is_remote,
-        span.dropped_attributes,
+        lost_attributes(span),
     )
-
-
-def name_of(span: Any) -> str:
-    name = span.name
-    return name if isinstance(name, str) else ""
 
 
 def write(span: Any, values: Mapping[str, Any]) -> bool:

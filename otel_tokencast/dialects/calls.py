@@ -4,8 +4,9 @@ import re
 from typing import Any, NamedTuple
 
 from otel_tokencast.cost.tokens import TokenCounter
+from otel_tokencast.dialects.dialect import Dialect
 from otel_tokencast.dialects.messages import REDACTED, Message, raw_messages, read_message
-from otel_tokencast.dialects.stacks import KNOWN
+from otel_tokencast.dialects.stacks import dialect_of
 from otel_tokencast.dialects.usage import reported_usage
 from otel_tokencast.dialects.values import dig, event_field, first, label, parsed, text
 from otel_tokencast.spans import Span
@@ -32,18 +33,20 @@ class Prompt(NamedTuple):
 
 def read_llm_call(span: Span, counter: TokenCounter) -> LlmCall | None:
     """None for a failed request that was not billed, which is no step."""
-    usage = reported_usage(span)
+    dialect = dialect_of(span)
+    usage = reported_usage(span, dialect)
     if usage is None and (span.failed or "error.type" in span.attributes):
         return None
     if usage is not None and usage.source == "reported":
         usage.source = span.usage_source
-    call = _billed_call(span, usage)
-    call.response_id, call.half = label(first(span, KNOWN.response_id)), first(span, KNOWN.half)
-    finish = first(span, KNOWN.finish)
-    output = [read_message(raw) for raw in raw_messages(first(span, KNOWN.output))]
+    call = _billed_call(span, dialect, usage)
+    call.response_id, call.half = label(first(span, dialect.response_id)), first(span, dialect.half)
+    finish = first(span, dialect.finish)
+    recorded = first(span, dialect.output)
+    output = [] if recorded is None else [read_message(raw) for raw in raw_messages(recorded)]
     if output:
         call.requests = [
-            asked for each in output for asked in each.calls if asked.name not in KNOWN.answer_tools
+            asked for each in output for asked in each.calls if asked.name not in dialect.answer_tools
         ]
         for asked in call.requests:
             asked.arguments = _recorded(asked.arguments)
@@ -53,19 +56,20 @@ def read_llm_call(span: Span, counter: TokenCounter) -> LlmCall | None:
     call.finish = "tool_call" if call.requests else _finish(finish)
     # On a span that lost attributes, what is left of the messages would give a count far too low.
     if usage is None and not span.dropped_attributes and call.half != "request":
-        call.usage = _counted_usage(span, output, counter)
+        call.usage = _counted_usage(span, dialect, output, counter)
     return call
 
 
 def read_agent_total(span: Span) -> LlmCall | None:
-    usage = reported_usage(span)
-    return None if usage is None else _billed_call(span, usage)
+    dialect = dialect_of(span)
+    usage = reported_usage(span, dialect)
+    return None if usage is None else _billed_call(span, dialect, usage)
 
 
-def _billed_call(span: Span, usage: Usage | None) -> LlmCall:
-    asked = label(first(span, KNOWN.request_model))
-    model = label(first(span, KNOWN.response_model)) or asked
-    return LlmCall(model, label(first(span, KNOWN.provider)), usage, request_model=asked)
+def _billed_call(span: Span, dialect: Dialect, usage: Usage | None) -> LlmCall:
+    asked = label(first(span, dialect.request_model))
+    model = label(first(span, dialect.response_model)) or asked
+    return LlmCall(model, label(first(span, dialect.provider)), usage, request_model=asked)
 
 
 def _finish(reason: Any) -> Finish | None:
@@ -76,8 +80,10 @@ def _finish(reason: Any) -> Finish | None:
     return _FINISHES.get(reason.lower(), "other") if isinstance(reason, str) else None
 
 
-def _counted_usage(span: Span, output: list[Message], counter: TokenCounter) -> Usage | None:
-    sent = [*_texts(first(span, KNOWN.instructions)), *_texts(first(span, KNOWN.input))]
+def _counted_usage(
+    span: Span, dialect: Dialect, output: list[Message], counter: TokenCounter
+) -> Usage | None:
+    sent = [*_texts(first(span, dialect.instructions)), *_texts(first(span, dialect.input))]
     received = [piece for message in output for piece in _pieces(message)]
     if not sent and not received:
         return None
@@ -99,7 +105,7 @@ def _pieces(message: Message) -> list[str]:
 
 def read_prompt(span: Span) -> Prompt | None:
     """None when the input is not recorded. It parses the whole history, so ask only when it matters."""
-    messages = raw_messages(first(span, KNOWN.input))
+    messages = raw_messages(first(span, dialect_of(span).input))
     if not messages:
         return None
     said: list[str] = []
@@ -118,20 +124,21 @@ def read_prompt(span: Span) -> Prompt | None:
 
 def read_tool_call(span: Span) -> ToolCall | None:
     """None for a tool that only hands in the agent's answer."""
-    name = label(first(span, KNOWN.tool_name)) or label(span.name.removeprefix("execute_tool "))
-    if name in KNOWN.answer_tools:
+    dialect = dialect_of(span)
+    name = label(first(span, dialect.tool_name)) or label(span.name.removeprefix("execute_tool "))
+    if name in dialect.answer_tools:
         return None
     tool = ToolCall(
         name,
-        label(first(span, KNOWN.tool_call_id)),
-        _recorded(text(first(span, KNOWN.tool_arguments))),
-        text(first(span, KNOWN.tool_result)),
+        label(first(span, dialect.tool_call_id)),
+        _recorded(text(first(span, dialect.tool_arguments))),
+        text(first(span, dialect.tool_result)),
     )
     if tool.result and len(tool.result) < 16 and tool.result in REDACTED:
         tool.result = None
     stated = span.attributes.get("error.type")
     raised = label(event_field(span, "exception", "exception.type")) if span.events else None
-    failed = span.failed or stated or first(span, KNOWN.tool_failed) or _reports_error(tool.result)
+    failed = span.failed or stated or first(span, dialect.tool_failed) or _reports_error(tool.result)
     if failed or raised:
         causes = (label(stated), raised, span.status_message)
         tool.paused = any(cause and _CONTROL_FLOW.match(cause) for cause in causes)

@@ -13,11 +13,15 @@ Sources = Sequence[Source]
 # From the role so far, the span's name, its scope and its attributes, to the role.
 Correction = Callable[[Role | None, str, str, Attributes], Role | None]
 
+EVENTS = "(any event)"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Dialect:
     """Where one convention keeps each fact. For a given span, the first source that has a value wins."""
 
+    # Its functions run only on a span with one of these attributes, or EVENTS. With none, they always run.
+    needs: Sequence[str] = ()
     overrides: Sequence[str] = ()  # the fields in which this dialect is asked before all others
 
     # Attribute -> value -> role. Any other value of that attribute means "other".

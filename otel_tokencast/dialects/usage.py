@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from otel_tokencast.dialects.stacks import KNOWN
+from otel_tokencast.dialects.dialect import Dialect
 from otel_tokencast.dialects.values import count, dig, first, first_count, parsed
 from otel_tokencast.spans import Span
 from otel_tokencast.steps import Usage
@@ -33,19 +33,19 @@ _REASONING = (
 )
 
 
-def reported_usage(span: Span) -> Usage | None:
-    sent, received = first_count(span, KNOWN.input_tokens), first_count(span, KNOWN.output_tokens)
+def reported_usage(span: Span, dialect: Dialect) -> Usage | None:
+    sent, received = first_count(span, dialect.input_tokens), first_count(span, dialect.output_tokens)
     if sent is None or received is None or span.dropped_attributes:
-        usage = provider_usage(parsed(first(span, KNOWN.provider_usage)))
+        usage = provider_usage(parsed(first(span, dialect.provider_usage)))
         if usage is not None:
             return usage
     return _billed(
         sent,
         received,
-        first_count(span, KNOWN.total_tokens),
-        first_count(span, KNOWN.cache_read_tokens),
-        first_count(span, KNOWN.cache_write_tokens),
-        first_count(span, KNOWN.reasoning_tokens),
+        first_count(span, dialect.total_tokens),
+        first_count(span, dialect.cache_read_tokens),
+        first_count(span, dialect.cache_write_tokens),
+        first_count(span, dialect.reasoning_tokens),
     )
 
 

@@ -174,6 +174,10 @@ class Ledger:
             if step.index is not None:
                 self._settled_tail.add(step, sign)
 
+    def open_tools(self) -> int:
+        """Tool calls that have begun and not ended, as when a run is cancelled."""
+        return sum(not step.done and not step.is_call for step in self.steps)
+
     def position(self, step: Step) -> int:
         steps = self.steps
         if steps[-1] is step:

@@ -228,6 +228,7 @@ def _report(run: Run, step: Step | None, entered: Entered | None, closes: bool) 
         add_call(report, run, entered)
     if closes:
         report[names.RUN_FINAL] = True
+        report[names.RUN_TOOL_CALLS] = run.ledger.tool_calls + run.ledger.open_tools()
         add_totals(report, run)
     if step is not None:
         report[names.STEP_INDEX] = run.ledger.index_of(step)

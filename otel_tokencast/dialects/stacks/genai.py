@@ -6,7 +6,7 @@ Spoken by the official instrumentations, pydantic-ai, Agent Framework and Vercel
 from collections.abc import Callable
 from typing import Any
 
-from otel_tokencast.dialects.dialect import Dialect
+from otel_tokencast.dialects.dialect import EVENTS, Dialect
 from otel_tokencast.dialects.values import event_field
 from otel_tokencast.spans import Span
 from otel_tokencast.steps import Role
@@ -24,12 +24,11 @@ _OPERATIONS: dict[str, Role] = {
 
 
 def _in_details(field: str) -> Callable[[Span], Any]:
-    return lambda span: (
-        (span.events and event_field(span, "gen_ai.client.inference.operation.details", field)) or None
-    )
+    return lambda span: event_field(span, "gen_ai.client.inference.operation.details", field)
 
 
 DIALECT = Dialect(
+    needs=[EVENTS],
     roles={OPERATION: _OPERATIONS},
     name_hints=_OPERATIONS,
     agent_name=["gen_ai.agent.name", "gen_ai.workflow.name"],

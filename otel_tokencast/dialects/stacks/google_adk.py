@@ -25,6 +25,7 @@ def _legacy_call(role: Role | None, name: str, scope: str, attributes: Attribute
 
 
 DIALECT = Dialect(
+    needs=[_REQUEST, "gcp.vertex.agent.tool_call_args"],
     corrections=[(OPERATION, _skip_summary), (_REQUEST, _legacy_call)],
     name_hints={"call_llm": "llm"},
     input=[_recorded(_REQUEST)],

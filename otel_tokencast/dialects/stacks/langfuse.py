@@ -3,10 +3,11 @@
 from otel_tokencast.dialects.dialect import Dialect
 from otel_tokencast.dialects.values import call_arguments
 
+_TYPE = "langfuse.observation.type"
+
 DIALECT = Dialect(
-    roles={
-        "langfuse.observation.type": {"generation": "llm", "tool": "tool", "agent": "agent", "chain": "chain"}
-    },
+    needs=[_TYPE],
+    roles={_TYPE: {"generation": "llm", "tool": "tool", "agent": "agent", "chain": "chain"}},
     conversation=["langfuse.session.id"],
     response_model=["langfuse.observation.model.name"],
     input=["langfuse.observation.input"],

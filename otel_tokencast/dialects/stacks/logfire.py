@@ -9,8 +9,6 @@ _SPAN_TYPE = "logfire.span_type"
 
 def _half(span: Span) -> str | None:
     attributes = span.attributes
-    if "request_data" not in attributes:
-        return None
     if attributes.get(_SPAN_TYPE) == "log":
         return "response"
     answered = "gen_ai.usage.input_tokens" in attributes or "gen_ai.output.messages" in attributes
@@ -22,5 +20,8 @@ def _skip_preview(role: Role | None, name: str, scope: str, attributes: Attribut
 
 
 DIALECT = Dialect(
-    corrections=[(_SPAN_TYPE, _skip_preview)], half=[_half], provider_usage=["gen_ai.usage.raw"]
+    needs=["request_data"],
+    corrections=[(_SPAN_TYPE, _skip_preview)],
+    half=[_half],
+    provider_usage=["gen_ai.usage.raw"],
 )

@@ -21,8 +21,6 @@ def _correct(role: Role | None, name: str, scope: str, attributes: Attributes) -
 
 
 def _input(span: Span) -> Any:
-    if _KIND not in span.attributes:
-        return None
     # The raw request survives the attribute limit and keeps Anthropic's `is_error`; the flat copy doesn't.
     request = parsed(span.attributes.get("input.value"))
     if isinstance(dig(request, "messages", 0, "role"), str):
@@ -32,8 +30,6 @@ def _input(span: Span) -> Any:
 
 
 def _output(span: Span) -> Any:
-    if _KIND not in span.attributes:
-        return None
     flat, raw = unflatten(span.attributes, "llm.output_messages."), span.attributes.get("output.value")
     if span.dropped_attributes and (dig(response := parsed(raw), "usage")):
         return response
@@ -73,6 +69,7 @@ def _tool_message(span: Span) -> Any:
 
 
 DIALECT = Dialect(
+    needs=[_KIND, "output.value"],
     roles={_KIND: {"LLM": "llm", "TOOL": "tool", "AGENT": "agent", "CHAIN": "chain"}},
     corrections=[(_KIND, _correct)],
     scope_hints={_LANGCHAIN: "chain", _LLAMA_INDEX: "chain"},
@@ -96,10 +93,6 @@ DIALECT = Dialect(
     tool_call_id=["tool.id", "tool_call.id"],
     tool_arguments=[lambda span: call_arguments(span.attributes.get("input.value"))],
     tool_result=[_tool_result],
-    tool_failed=[
-        lambda span: (
-            ("output.value" in span.attributes and dig(_tool_message(span), "status") == "error") or None
-        )
-    ],
+    tool_failed=[lambda span: dig(_tool_message(span), "status") == "error" or None],
     answer_tools=["final_answer"],  # smolagents
 )

@@ -11,8 +11,6 @@ _KIND = "traceloop.span.kind"
 
 
 def _messages(span: Span, prefix: str) -> Any:
-    if _REQUEST_TYPE not in span.attributes:
-        return None
     messages = unflatten(span.attributes, prefix)
     for message in messages or ():
         if isinstance(message, dict):
@@ -29,12 +27,10 @@ def _tool_arguments(span: Span) -> Any:
         envelope = parsed(recorded)  # it has step numbers and ids, which differ on every call
         inputs = dig(envelope, "inputs")
         return inputs if inputs is not None else dig(envelope, "input_str") or ""
-    return call_arguments(recorded) if _KIND in attributes else None
+    return call_arguments(recorded)
 
 
 def _tool_result(span: Span) -> Any:
-    if _KIND not in span.attributes:
-        return None
     recorded = span.attributes.get("gen_ai.tool.call.result") or span.attributes.get(
         "traceloop.entity.output"
     )
@@ -43,8 +39,6 @@ def _tool_result(span: Span) -> Any:
 
 
 def _tool_failed(span: Span) -> bool | None:
-    if _KIND not in span.attributes:
-        return None
     return (
         dig(parsed(span.attributes.get("traceloop.entity.output")), "output", "kwargs", "status") == "error"
         or None
@@ -52,6 +46,7 @@ def _tool_failed(span: Span) -> bool | None:
 
 
 DIALECT = Dialect(
+    needs=[_REQUEST_TYPE, _KIND],
     overrides=["tool_arguments", "tool_result"],
     roles={
         _REQUEST_TYPE: {"chat": "llm", "completion": "llm"},

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from otel_tokencast.dialects.dialect import Dialect
+from otel_tokencast.dialects.dialect import EVENTS, Dialect
 from otel_tokencast.dialects.values import dig, event_field, parsed
 from otel_tokencast.spans import Span
 
@@ -23,13 +23,12 @@ def _output(span: Span) -> Any:
 
 
 def _tool_result(span: Span) -> Any:
-    if not span.events:
-        return None
     details = event_field(span, "gen_ai.client.inference.operation.details", "gen_ai.output.messages")
     return event_field(span, "gen_ai.choice", "message") or dig(parsed(details), 0, "parts", 0, "response")
 
 
 DIALECT = Dialect(
+    needs=[EVENTS, "gen_ai.tool.status"],
     finish=[lambda span: event_field(span, "gen_ai.choice", "finish_reason")],
     input=[_input],
     output=[_output],

@@ -15,6 +15,7 @@ def _output(span: Span) -> Any:
 
 
 DIALECT = Dialect(
+    needs=["ai.operationId"],
     roles={
         "ai.operationId": {
             "ai.generateText": "agent",
