@@ -1,0 +1,59 @@
+"""The manual matches the product."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+
+import otel_tokencast
+from otel_tokencast import attributes
+from otel_tokencast.cli import main
+from otel_tokencast.config import Config
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+def test_the_first_program_prints_what_the_page_says():
+    (program,), (output,) = blocks("docs/start.md", "python"), blocks("docs/start.md", "text")
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == output
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/concepts.md", "docs/stuck.md"])
+def test_set_up_snippets_run(page):
+    snippets = blocks(page, "python")
+    assert snippets
+    for snippet in snippets:
+        exec(snippet, {"provider": TracerProvider(), **vars(otel_tokencast)})
+
+
+def test_the_reference_has_every_public_name():
+    quoted = set(re.findall(r"`([\w.-]+)", (ROOT / "docs/reference.md").read_text()))
+    names = [value.removeprefix("tokencast.") for name, value in vars(attributes).items() if name.isupper()]
+    names += [*Config.__dataclass_fields__, *otel_tokencast.__all__, *main.list_commands(None)]
+    names += [name for name in vars(otel_tokencast.CurrentRun) if not name.startswith("_")]
+    assert not set(names) - quoted
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if heading:
+            titles = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_use_flags_that_exist(page):
+    for name, rest in re.findall(r"otel-tokencast ([a-z-]+)( [^`\n|#]*--[^`\n|#]*)", page.read_text()):
+        known = {flag for option in main.get_command(None, name).params for flag in option.opts}
+        assert set(re.findall(r"--[a-z][\w-]*", rest)) <= known | {"--help"}
