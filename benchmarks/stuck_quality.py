@@ -39,6 +39,7 @@ class Run:
     source: str
     task: str
     failed: bool
+    cut_off: bool  # by the benchmark's step or context limit
     events: list[Event]  # what the tracker told the watch before the last LLM call
     kinds: dict[Sensitivity, set[str]]  # what it wrote on those steps
 
@@ -76,8 +77,9 @@ def load(files: list[Path]) -> list[Run]:
                     raise click.ClickException(f"{file.name}: expected one agent, and one run in a trace")
                 last = max((at for at, step in enumerate(record.steps) if step.kind == "llm"), default=0)
                 source, task = str(record.labels["corpus.source"]), str(record.labels["corpus.task_id"])
+                failed, cut_off = outcome == "failure", record.labels.get("corpus.stop") == "limit"
                 run = runs.setdefault(
-                    (file, record.trace_id), Run(source, task, outcome == "failure", events[:last], {})
+                    (file, record.trace_id), Run(source, task, failed, cut_off, events[:last], {})
                 )
                 written = (step.attributes.get(attributes.ALERT_STUCK_KIND) for step in record.steps[:last])
                 run.kinds[level] = {str(kind) for kind in written if kind}
@@ -200,6 +202,9 @@ def main(corpus: Path) -> None:
         ([name, shares(held, rule), shares(tuned, rule)] for name, rule in rules.items()),
     )
     click.echo(f"95% intervals for normal on held-out tasks: {intervals(held, normal)}\n")
+    for name, side in ("held-out", held), ("tuning", tuned):
+        caught = [bool(normal(run)) for run in side if run.failed and run.cut_off]
+        click.echo(f"Failed runs that hit a limit, {name} tasks: {sum(caught)} of {len(caught)} flagged\n")
     table(
         ["Kind", "Held-out tasks"],
         ([kind, shares(held, lambda run, kind=kind: kind in run.kinds["normal"])] for kind in get_args(Kind)),
