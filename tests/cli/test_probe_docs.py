@@ -1,0 +1,43 @@
+import re
+import shlex
+from pathlib import Path
+
+from click.testing import CliRunner
+from opentelemetry.sdk.trace import TracerProvider
+
+from otel_tokencast.cli import main
+
+PAGE = (Path(__file__).parents[2] / "docs" / "files.md").read_text(encoding="utf-8")
+
+
+def block(language):
+    return re.search(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)[1]
+
+
+def test_the_step_list_example(tokenizer, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("run.json").write_text(block("json"))
+    command, shown = block("console").split("\n", 1)
+    assert CliRunner().invoke(main, shlex.split(command)[2:]).output == shown
+
+
+def test_the_ci_recipe_fails_once_an_agent_is_stuck(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scope = {"provider": TracerProvider(shutdown_on_exit=False)}
+    exec(block("python"), scope)
+    tracer = scope["provider"].get_tracer("tests")
+
+    def gate_after_a_run_with(failures):
+        with tracer.start_as_current_span("agent", attributes={"gen_ai.operation.name": "invoke_agent"}):
+            for _ in range(failures):
+                failing = {"gen_ai.operation.name": "execute_tool", "error.type": "KeyError"}
+                tracer.start_span("quote", attributes=failing).end()
+            usage = {"gen_ai.usage.input_tokens": 90, "gen_ai.usage.output_tokens": 10}
+            tracer.start_span("chat", attributes={"gen_ai.operation.name": "chat", **usage}).end()
+        return CliRunner().invoke(main, shlex.split(block("sh"))[1:], catch_exceptions=False)
+
+    with scope["traces"]:
+        assert gate_after_a_run_with(failures=0).exit_code == 0
+        result = gate_after_a_run_with(failures=9)
+    assert result.exit_code == 1
+    assert "FAIL 1 run stuck" in result.stderr
