@@ -24,7 +24,7 @@ def _number(*, whole: bool = False, zero: bool = False, most: float = math.inf) 
     def check(value: Any) -> float:
         if isinstance(value, bool) or not isinstance(value, int if whole else int | float):
             raise TypeError(f"must be {wanted}, not {value!r}")
-        if not (0 <= value <= most and value < 1e300) or (value == 0 and not zero):
+        if not (0 <= value <= most and value < 1e18) or (value == 0 and not zero):
             raise ValueError(f"must be {wanted}, not {value!r}")
         return value if whole else float(value)
 

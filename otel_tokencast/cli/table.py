@@ -86,8 +86,8 @@ def _table(run: RunRecord) -> Iterator[str]:
     yield click.style(header.rstrip(), dim=True)
     signal = run.attributes.get(names.FIRST_SIGNAL_INDEX)
     for step, row in zip(run.steps, rows, strict=True):
-        cells = row.rstrip() if len(header) > _WIDE else row
-        line = f"{cells}  {', '.join(_marks(step, run))}".rstrip()
+        padded = row.rstrip() if len(header) > _WIDE else row
+        line = f"{padded}  {', '.join(_marks(step, run))}".rstrip()
         if step.index == signal:
             line = click.style(">" + line[1:], fg="red", bold=True)
         elif step.in_tail:

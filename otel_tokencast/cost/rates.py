@@ -5,6 +5,11 @@ from typing import NamedTuple
 from otel_tokencast.steps import Usage
 
 
+def dollars(cost: float) -> float:
+    """Without the noise of summing floats. `round(cost, 12)` takes five times as long."""
+    return round(cost * 1e12) / 1e12
+
+
 class Rates(NamedTuple):
     """Dollars for one token of each kind."""
 

@@ -2,12 +2,11 @@
 
 from otel_tokencast import attributes as names
 from otel_tokencast.attributes import AttributeValue
+from otel_tokencast.cost.rates import dollars
 from otel_tokencast.runs.call_steps import Entered
 from otel_tokencast.runs.run import Run
 
 Report = dict[str, AttributeValue]
-
-_CENT_DIGITS = 12  # enough for any price, and it hides the noise of summing floats
 
 
 def run_so_far(run: Run) -> Report:
@@ -27,9 +26,9 @@ def run_so_far(run: Run) -> Report:
             report[names.TAIL_WASTE_RATIO] = ratio
             report[names.TAIL_WASTE_EXCEEDED] = ratio > run.config.waste_threshold
     if total.costed:
-        report[names.RUN_COST_USD] = round(total.cost, _CENT_DIGITS)
+        report[names.RUN_COST_USD] = dollars(total.cost)
         if tail.costed or not tail.calls:
-            report[names.TAIL_WASTE_COST_USD] = round(tail.cost, _CENT_DIGITS)
+            report[names.TAIL_WASTE_COST_USD] = dollars(tail.cost)
     if total.unpriced > 0:
         report[names.RUN_UNPRICED_CALLS] = total.unpriced
     if signal is not None and (kind := signal.signal_kind) is not None:
@@ -62,7 +61,7 @@ def add_call(report: Report, run: Run, entered: Entered) -> None:
     if step.tokens is not None:
         report[names.CALL_TOKENS] = step.tokens
     if step.cost is not None:
-        report[names.CALL_COST_USD] = round(step.cost, _CENT_DIGITS)
+        report[names.CALL_COST_USD] = dollars(step.cost)
     if forecast is None:
         return
     report[names.FORECAST_REMAINING_TOKENS] = forecast.tokens

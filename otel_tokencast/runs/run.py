@@ -3,6 +3,7 @@
 from operator import attrgetter
 
 from otel_tokencast.config import Config
+from otel_tokencast.cost.rates import dollars
 from otel_tokencast.forecast.interface import Estimate
 from otel_tokencast.runs.lane import Lane
 from otel_tokencast.runs.ledger import Ledger, Step
@@ -55,7 +56,7 @@ class Run:
     def exceeds(self, tokens: float, cost: float, share: float = 1.0) -> bool:
         if self.budget_tokens is not None and tokens > share * self.budget_tokens:
             return True
-        return self.budget_usd is not None and round(cost, 12) > share * self.budget_usd
+        return self.budget_usd is not None and dollars(cost) > share * self.budget_usd
 
     @property
     def over_budget(self) -> bool:

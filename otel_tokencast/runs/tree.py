@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from otel_tokencast.steps import Role
@@ -17,16 +18,22 @@ def span_key(trace_id: int, span_id: int) -> int:
     return trace_id << 64 | span_id
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Node:
-    """Every span in the process gets one, so most fields are class defaults that cost nothing until set."""
+    key: int
+    parent: Node | None
+    start: int
+    scope: str
+    source: Any  # what the tracker's `look` turns into the span as it is now
+    touched: float
 
     role: Role | None = None
-    sure = False  # the role is stated, not guessed
+    sure: bool = False  # the role is stated, not guessed
     name: str | None = None  # of an agent or chain
-    placed = False  # its run is decided, which waits for a role, a child or its end
-    ended = False
-    absent = False  # it was not followed throughout, so its end brings no final figures
-    delegated = False  # it started while a model above it was waiting for a tool
+    placed: bool = False  # its run is decided, which waits for a role, a child or its end
+    ended: bool = False
+    absent: bool = False  # it was not followed throughout, so its end brings no final figures
+    delegated: bool = False  # it started while a model above it was waiting for a tool
     run: Run | None = None
     lane: Lane | None = None  # of the steps below it, if it is an agent, a tool or a run's root
     step: Step | None = None  # its place in the order, held while it is open
@@ -37,22 +44,12 @@ class Node:
     call_below: Sighting | None = None
     tool_below: Step | None = None
 
-    former_runs = 0  # runs that began as this span's and turned out to be an agent's below it
-    has_steps = False
-    has_calls = False
-    has_reported_usage = False
+    former_runs: int = 0  # runs that began as this span's and turned out to be an agent's below it
+    has_steps: bool = False
+    has_calls: bool = False
+    has_reported_usage: bool = False
     unreported: Tally | None = None  # the calls below it without provider counts
     closed_runs: dict[Role | None, list[Ledger]] | None = None  # its own, should it turn out to be an agent
-
-    def __init__(
-        self, key: int, parent: Node | None, start: int, scope: str, source: Any, now: float
-    ) -> None:
-        self.key = key
-        self.parent = parent
-        self.start = start
-        self.scope = scope
-        self.source = source  # what the tracker's `look` turns into the span as it is now
-        self.touched = now
 
     @property
     def is_root(self) -> bool:
