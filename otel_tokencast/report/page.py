@@ -64,7 +64,8 @@ def render(fleet: Fleet, config: Config, *, text: bool) -> str:
     }
     library = get_plotlyjs()
     script = "\n".join(_asset(f"{name}.js") for name in (*_SCRIPTS, "main"))
-    return jinja2.Template(_asset("page.html"), autoescape=True, undefined=jinja2.StrictUndefined).render(
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    return environment.from_string(_asset("page.html")).render(
         script_hashes=[_hash(script), _hash(library)],
         style=_asset("style.css"),
         script=script,

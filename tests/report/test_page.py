@@ -123,7 +123,7 @@ def test_a_single_run_opens_on_a_timeline_of_what_the_live_processor_wrote(viewe
 def test_what_is_unknown_is_never_shown_as_zero(viewer, tmp_path):
     spans = agent_run(name="unpriced", model="house-model") + agent_run(name="unmeasured", tokens=None)
     viewer.open(make_report(tmp_path, spans))
-    assert viewer.figure("spend") == ["Spend, at least", "300 tokens", "no price"]
+    assert viewer.figure("spend") == ["Spend, at least", "300 tokens", "cost unknown"]
     assert viewer.column("runs", "Spend") == ["300", "unknown"]
     assert viewer.bars("agent") == {"unpriced": (300, 100), "unmeasured": (None, None)}
     assert len(viewer.texts(".notes li")) == 2
@@ -132,7 +132,7 @@ def test_what_is_unknown_is_never_shown_as_zero(viewer, tmp_path):
     assert viewer.column("runs", "Tail waste") == ["unknown", "unknown"]
     assert "$" not in viewer.texts("main")[0]
     viewer.click("#runs a:text-is('unmeasured')", then="#chart-timeline")
-    assert viewer.figure("tail") == ["Tail waste", "unknown", "no usage"]
+    assert viewer.figure("tail") == ["Tail waste", "unknown", "tokens unknown"]
     assert viewer.column("steps", "Tokens") == ["unknown", "", "unknown", "", "unknown"]
     assert viewer.series("timeline")["failed"]["x"] == [3]
     assert "$" not in viewer.texts("main")[0]

@@ -20,13 +20,13 @@ const dollars = orUnknown((amount) => {
 const roundDollars = (amount) => (amount >= 0.1 ? `$${cents(amount)}` : amount ? `$${significant(amount)}` : dollars(amount));
 
 const MEASURES = {
-  cost: { label: "Dollars", exact: dollars, short: roundDollars, withUnit: dollars, absent: "no price" },
+  cost: { label: "Dollars", exact: dollars, short: roundDollars, withUnit: dollars, absent: "cost unknown" },
   tokens: {
     label: "Tokens",
     exact: whole,
     short: orUnknown((count) => (count < 100_000 ? whole(count) : compact(count))),
     withUnit: (count) => (count == null ? UNKNOWN : counted(Math.round(count), "token")),
-    absent: "no usage",
+    absent: "tokens unknown",
   },
 };
 

@@ -40,13 +40,13 @@ function runView(view, run, columns) {
 }
 
 function signalFigure(run) {
-  if (!signalOf(run)) return figure("signal", "First signal", "None", "no tool error and no repeat");
+  if (!signalOf(run)) return figure("signal", "First signal", "None", "so there is no tail");
   const where = [`step ${run.signal_step}`, ...run.groups.signal_tool.map((tool) => clip(tool, 60))];
   return figure("signal", "First signal", signalOf(run), where, "signal");
 }
 
 function stuckFigure(run, steps) {
-  if (!run.stuck) return figure("stuck", "Stuck", "No", "at no step");
+  if (!run.stuck) return figure("stuck", "Stuck", "No", steps[0]?.kind === "entry" ? "not at its end" : "at no step");
   const from = steps.find((step) => step.stuck);
   const label = (run.stuck.lasted ? "Ended stuck" : "Was stuck") + (from ? `, first at step ${from.index}` : "");
   return figure("stuck", label, kindInWords(run.stuck.kind), run.stuck.reason, "stuck");
@@ -76,7 +76,7 @@ function timelineCard(view, run, steps) {
   const explanation = forecasts.length
     ? `The forecast's band held the real total after ${whole(held)} of ${counted(forecasts.length, "LLM call")}.`
     : !measured
-      ? `These steps have ${MEASURES[measure].absent}.`
+      ? `No step has ${measure === "cost" ? "a known cost" : "known tokens"}.`
       : steps[0].kind === "entry"
         ? "A step list has no forecast. Its tail is the entries from the first signal on."
         : "This run has no forecast.";

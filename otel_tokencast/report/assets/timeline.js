@@ -1,6 +1,7 @@
 // One run along its steps: the running total with the forecast, each call's own spend, and the tool calls.
 
 const MOST_MARKS = 1500; // a browser slows down beyond so many bars or markers
+const WIDEST_BAR = 48;
 const HEADROOM = 2; // a band that reaches past this many times the real total runs off the chart
 
 /** The forecasts as totals for the whole run, which is how they can be set against what it really spent. */
@@ -61,12 +62,13 @@ function timelineFigure(run, steps, { measure, data }, width) {
   const real = run[measure].spent;
   const budget = data.budget[measure];
   const highest = forecasts.reduce((most, { high }) => Math.max(most, high), Math.max(total, budget));
-  const ceiling = Math.max(real, total, Math.min(highest, real * HEADROOM)) * 1.08 || 1;
+  const mustShow = forecasts.reduce((most, { middle }) => Math.max(most, middle), Math.max(real, total));
+  const ceiling = Math.max(mustShow, Math.min(highest, real * HEADROOM)) * 1.1 || 1;
   const { axes, height } = stackedAxes(panels, measure, ceiling);
 
   const traces = [
     ...forecastTraces(forecasts, pitch),
-    ...(calls.length ? [runningTotal(steps, calls), ...callTraces(calls, measure)] : []),
+    ...(calls.length ? [runningTotal(steps, calls), ...callTraces(calls, measure, pitch)] : []),
     ...markerTraces(calls.length ? tools : steps, pitch),
     ...stuckTraces(stuck),
     // One unseen point for each step in each panel, so that a step has the same hover at any height.
@@ -159,13 +161,13 @@ function runningTotal(steps, calls) {
   return series("so far", [start, ...calls, end], (step) => step.soFar, { line });
 }
 
-function callTraces(calls, measure) {
+function callTraces(calls, measure, pitch) {
   return ["spend", "tail"].map((name) => {
     const own = calls.filter((step) => Boolean(step.in_tail) === (name === "tail"));
     const look =
       calls.length > MOST_MARKS
         ? { line: { width: 0, shape: "hvh" }, fill: "tozeroy", fillcolor: COLOR[name] }
-        : { type: "bar", width: 0.8, marker: { color: COLOR[name] } };
+        : { type: "bar", width: Math.min(0.8, WIDEST_BAR / pitch), marker: { color: COLOR[name] } };
     return series(name, own, (step) => step[measure], { yaxis: "y2", ...look });
   });
 }
@@ -207,7 +209,7 @@ function signalMarks(run, steps, last, pitch) {
   const roomToTheRight = (last - run.signal_step) * pitch;
   const onTheLeft = roomToTheRight < textWidth(label) + 20;
   const marks = [
-    { ...upright, name: "signal", type: "line", x0: run.signal_step, x1: run.signal_step, layer: "between", line: { color: COLOR.signal, width: 1.5 } },
+    { ...upright, name: "signal", type: "line", x0: run.signal_step, x1: run.signal_step, layer: "above", line: { color: COLOR.signal, width: 1.5 } },
     { ...above, x: run.signal_step, xanchor: onTheLeft ? "right" : "left", text: `<b>${plain(label)}</b>`, font: { color: COLOR.signal } },
   ];
   const tailStart = steps.find((step) => step.in_tail)?.index;
