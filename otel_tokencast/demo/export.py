@@ -50,12 +50,13 @@ def send_to(url: str, compression: Compression | None = None) -> list[Span]:
         raise NotSent("OTEL_SDK_DISABLED is set, so the SDK records nothing. Unset it for the demo.")
 
     # Exported here and not by a batch processor, which would keep a failure to itself.
-    logging.getLogger(OTLPSpanExporter.__module__).disabled = True
-    session = _OneTry(url)
-    if (
-        OTLPSpanExporter(url, session=session, compression=compression).export(spans)
-        != SpanExportResult.SUCCESS
-    ):
+    session, exporter_log = _OneTry(url), logging.getLogger(OTLPSpanExporter.__module__)
+    exporter_log.disabled = True
+    try:
+        result = OTLPSpanExporter(url, session=session, compression=compression).export(spans)
+    finally:
+        exporter_log.disabled = False
+    if result != SpanExportResult.SUCCESS:
         raise NotSent(f"could not send to {shown(url)}: {session.failure}")
     return decode(encode_spans(spans).SerializeToString())
 
