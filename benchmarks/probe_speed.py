@@ -84,10 +84,13 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             many = copy_with_new_trace_ids(files, copies, Path(folder))
             large = measure(f"probe --json, {copies} copies", [*PROBE, "--json"], many)
+        # The long job may meet a busier machine, so it is compared with the short one before and after it.
+        again = measure("probe --json, again", [*PROBE, "--json"], files)
+        one_copy = (as_json.seconds + again.seconds) / 2
         if large.lines != copies * as_json.lines:
             sys.exit(f"expected {copies * as_json.lines:,} runs in the copies")
         met += [
-            check("time for each copy", large.seconds / as_json.seconds / copies, MOST_TIME_FOR_EACH_COPY),
+            check("time for each copy", large.seconds / one_copy / copies, MOST_TIME_FOR_EACH_COPY),
             check("growth of peak memory", large.mebibytes / as_json.mebibytes, MOST_MEMORY_GROWTH),
         ]
     sys.exit(0 if all(met) else 1)
