@@ -15,7 +15,7 @@ from otel_tokencast.forecast.segments import Segment
 from otel_tokencast.forecast.trees import Trees
 
 PREFIX_CALLS = 3
-PREFIX_SCORES = ("calls", "growth", "extra", "ended")
+PREFIX_SCORES = ("calls", "growth", "extra_a_call", "ended")
 SUFFIX_SCORES = ("log_calls", "log_extra_share")
 _pack_prefix, _pack_forecasts = Struct(f"{len(PREFIX_SCORES)}f").pack, Struct("2f").pack
 
@@ -27,8 +27,9 @@ def suffix_start(prefix: Sequence[Any]) -> Any:
 def compose(prefix: Sequence[Any], suffix: Sequence[Any]) -> Any:
     """Join the prefix's and the suffix's scores, for one row or for arrays of them."""
     start = suffix_start(prefix)
-    first = Segment(np.maximum(prefix[0], 0), start - 1, prefix[2])
-    calls = np.expm1(np.maximum(suffix[0], 0))
+    calls = np.clip(np.rint(prefix[0]), 0, PREFIX_CALLS)
+    first = Segment(calls, start - 1, calls * prefix[2])
+    calls = np.expm1(np.maximum(suffix[0], 0)) * (calls == PREFIX_CALLS)
     rest = Segment(calls, 0, calls * start * np.expm1(suffix[1]))
     return np.log1p(np.maximum(first.then(rest).cost(1), 0))
 

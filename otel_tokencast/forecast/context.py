@@ -27,10 +27,10 @@ RUN_FEATURES = (
     *("growth", "mean_growth", "mean_output", "finish", "stops", "calls_since_stop", "last_output"),
     *("errors", "calls_since_error", "repeats", "same_tool", "step_tools", "result_length"),
     *("reply_length", "arguments_length", "requests", "user_length", "task_length", "asks"),
-    *("words_left", "words_end", "last_words_left", "usual_words_left", "most_words_end"),
+    *("last_words_left", "words_left", "words_end", "usual_words_left", "most_words_end"),
 )
 HISTORY_FEATURES = (
-    *("runs", "ending_here", "calls_left", "many_calls_left", "progress", "usually_left", "size_to_usual"),
+    *("runs", "ending_here", "calls_left", "calls_spread", "progress", "usually_left", "size_to_usual"),
     *("output_to_usual", "own_words", "by_action", "action_weight", "by_sequence", "by_phrase"),
     *("phrase_weight", "by_output", "by_turn"),
 )
@@ -44,6 +44,8 @@ _pack_run, _pack_history, _pack_task, _pack_call, _pack_streamed = (
     Struct(f"{count}f").pack
     for count in (len(RUN_FEATURES), len(HISTORY_FEATURES), len(TASK_FEATURES), len(CALL_FEATURES) - 2, 2)
 )
+_NO_ROW = bytes(4 * len(RUN_FEATURES))
+_word_scores = Struct(f"{len(_NO_ROW) - 16}x4f").unpack  # the last four features of a row
 _USUAL_TOTAL, _USUAL_INPUT, _USUAL_OUTPUT = 30_000.0, 2000.0, 100.0  # until an agent shows its own
 
 
@@ -51,30 +53,37 @@ class Context:
     """The running state of one context. Its size and its work for a call don't grow with the run."""
 
     __slots__ = (
-        *("action", "calls", "error_at", "errors", "finish", "first_input", "input", "model", "output"),
-        *("most_words_end", "outputs", "reasoning", "repeats", "result_length", "row", "same_tool", "size"),
-        *("spent", "step_tools", "stop_at", "stops", "task_length", "tool", "tool_before", "trail"),
-        *("unmeasured", "usual_words_left", "words_end", "words_left"),
+        *(
+            "calls",
+            "error_at",
+            "errors",
+            "finish",
+            "first_input",
+            "model",
+            "next_output",
+            "output",
+            "outputs",
+        ),
+        *("reasoning", "repeats", "result_length", "row", "same_tool", "size", "spent", "step_tools"),
+        *("stop_at", "stops", "task_length", "tool", "tool_before", "trail", "unmeasured"),
     )
 
     def __init__(self) -> None:
         self.calls = self.unmeasured = self.spent = self.outputs = self.reasoning = self.model = 0
-        self.first_input = self.input = self.output = 0
+        self.first_input = self.output = self.finish = self.stops = self.stop_at = 0
         self.size = 0  # the last input and what its output leaves in the context: the least a next call reads
-        self.finish = self.action = self.stops = self.stop_at = 0
         self.tool = self.tool_before = self.same_tool = self.step_tools = 0
         self.errors = self.error_at = self.repeats = 0
-        self.result_length = self.words_left = self.words_end = self.usual_words_left = 0.0
-        self.most_words_end = 0.0
-        self.task_length = nan
-        self.row = b""  # the `RUN_FEATURES` after the latest call
+        self.next_output = OUTPUTS  # the cell with the usual output after a call like the latest
+        self.result_length, self.task_length = 0.0, nan
+        self.row = _NO_ROW  # the `RUN_FEATURES` after the latest call
         self.trail = Trail()
 
     def add_tool(self, name: int, failed: bool, repeated: bool, result_length: float) -> None:
         if name == self.tool:
             self.same_tool += 1
         else:
-            self.tool_before, self.tool, self.same_tool = self.tool, name, 0
+            self.tool_before, self.tool, self.same_tool = self.tool % 251, name, 0
         self.step_tools += 1
         self.result_length += result_length
         self.repeats += repeated
@@ -95,10 +104,12 @@ class Context:
                 return
             tokens_in, output = self.size, (self.outputs - self.reasoning) // self.calls
         if not self.calls:
-            self.model, self.first_input, self.input = model, tokens_in, tokens_in
+            self.model, self.first_input, self.size = model, tokens_in, tokens_in
             self.task_length = content.user_length
         words = self.words(call)
         words_left, words_end = lexicon.scores(words)
+        last_words_left, _, usual_words_left, most_words_end = _word_scores(self.row)
+        added = tokens_in - self.size
         self.calls = calls = self.calls + 1
         self.spent += tokens_in + output
         self.outputs += output
@@ -113,7 +124,7 @@ class Context:
             output,
             output / (mean_output + 1),
             self.reasoning / (self.outputs + 1),
-            (tokens_in - self.input) / size,
+            added / size,
             (size - self.first_input) / calls / size,
             mean_output / size,
             finish,
@@ -132,11 +143,11 @@ class Context:
             content.user_length,
             self.task_length,
             content.asks,
+            last_words_left,
             words_left,
             words_end,
-            self.words_left,
-            self.usual_words_left,
-            self.most_words_end,
+            0.7 * usual_words_left + 0.3 * words_left,
+            words_end if words_end > most_words_end else most_words_end,
         )
         action = ((content.tool >> 8) * 4 + finish) * 131
         last_step = ((self.tool >> 8 if self.step_tools else 0) * 4 + self.finish) * 523
@@ -146,22 +157,15 @@ class Context:
             SHARED + ((content.phrase or last_step) + 307) % SHARED_CELLS,
             SHARED + (action + int(2 * log1p(output - reasoning)) * 29 + 1511) % SHARED_CELLS,
             SHARED + (finish * 211 + min(self.stops, 12) * 7 + 1201) % SHARED_CELLS,
-            self._after_action(),
+            self.next_output,
         )
         self.trail.add(cells, words[:MOST_WORDS], calls, self.spent, size, output)
-        self.input, self.output, self.finish, self.action = tokens_in, output, finish, action
+        self.output, self.finish = output, finish
+        self.next_output = OUTPUTS + (action + self.model) % OUTPUT_CELLS
         self.step_tools, self.result_length = 0, 0.0
-        self.words_left, self.words_end = words_left, words_end
-        self.usual_words_left += 0.3 * (words_left - self.usual_words_left)
-        if words_end > self.most_words_end:
-            self.most_words_end = words_end
         if finish == STOP:
             self.stops += 1
             self.stop_at = calls
-
-    def _after_action(self) -> int:
-        """The cell with the usual output of the call that follows one like the latest."""
-        return OUTPUTS + (self.action + self.model * (self.calls > 0)) % OUTPUT_CELLS
 
     def history_row(self, profile: Profile) -> tuple[bytes, float]:
         """The `HISTORY_FEATURES` for an agent that has ended runs, and the usual that they are shares of."""
@@ -173,14 +177,14 @@ class Context:
         if survivors := len(lengths) - first:
             ending = (bisect_right(lengths, calls, first) - first) / survivors
             left: float = lengths[first + survivors // 2] - calls
-            many: float = lengths[-1 - survivors // 8] - calls
+            spread = (lengths[-1 - survivors // 8] - lengths[first + survivors // 8]) / (left + 1)
         else:
-            ending = left = many = nan
+            ending = left = spread = nan
         row = _pack_history(
             profile.runs.count,
             ending,
             left,
-            many,
+            spread,
             calls / lengths[len(lengths) // 2],
             usual,
             larger,
@@ -204,7 +208,7 @@ class Context:
 
     def call_row(self, profile: Profile, tokens_in: int | None) -> tuple[bytes, float]:
         """The `CALL_FEATURES` before the next call, less those of `with_streamed`, and its likely output."""
-        calls, means, cell = self.calls, profile.means, self._after_action()
+        calls, means, cell = self.calls, profile.means, self.next_output
         usual = means[OUTPUT] if profile.runs.count else nan
         own = log1p(self.outputs / calls) if calls else nan
         likely = usual if profile.runs.count else own if calls else log(_USUAL_OUTPUT)
@@ -219,8 +223,7 @@ class Context:
             log1p(self.output) - likely if calls else nan,
             own - likely,
             self.reasoning / (self.outputs + 1),
-            self.words_left,
-            self.words_end,
+            *_word_scores(self.row)[:2],
             (self.size - self.first_input) / calls / self.size if calls else nan,
             profile.runs.count,
             usual,

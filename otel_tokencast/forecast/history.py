@@ -23,7 +23,7 @@ CELLS = SHARED + SHARED_CELLS
 _MEMORY = 200.0  # the most values that a mean or a word weighs, so it follows an agent that changes
 _WARM_RUNS, _WARM_MODEL_RUNS = 10, 3
 _MISSES_A_SIDE = 0.05
-PRIOR = [1.0, 0.7]
+_TRUST_PRIOR, _TRUST_PRIOR_WEIGHT, _MOST_TRUST = 0.5, 0.3, 0.8
 
 
 def stage_of(calls: int) -> int:
@@ -79,7 +79,7 @@ class Profile:
         self.by_model: dict[int, Runs] = {}
         self.means, self.weights = array("f", bytes(4 * CELLS)), array("f", bytes(4 * CELLS))
         self.word_weights, self.word_counts = array("f", bytes(4 * WORD_SLOTS)), bytearray(WORD_SLOTS)
-        self.margins = [0.0, 0.0]  # how far this agent's intervals move out, below and above
+        self.margins = [0.0, 0.0]  # how far this agent's intervals move, below and above: see `widened`
         self.trust = [0.0, 0.0]  # the two sums of the least-squares fit behind `familiarity`
 
     def runs_like(self, model: int) -> Runs:
@@ -98,7 +98,7 @@ class Profile:
         left = log(4 + 0.4 * calls)  # past what history knows: the longer a run has lasted, the more is left
         if not (runs := means[at]):
             return left, nan
-        left, usual_size = (means[at + 1] * runs + 0.5 * left) / (runs + 0.5), means[at + 2]
+        left, usual_size = (means[at + 1] * runs + 0.25 * left) / (runs + 0.25), means[at + 2]
         if len(self.by_model) > 1 and (own := self.by_model.get(model)):
             means = own.stages
             share = means[at] / (means[at] + 6)
@@ -117,11 +117,13 @@ class Profile:
 
     def familiarity(self) -> float:
         """How much of a forecast should come from the model that knows nothing of this history."""
-        return min(max((self.trust[0] + PRIOR[0] * PRIOR[1]) / (self.trust[1] + PRIOR[0]), 0.0), 0.8)
+        trust = (self.trust[0] + _TRUST_PRIOR * _TRUST_PRIOR_WEIGHT) / (self.trust[1] + _TRUST_PRIOR_WEIGHT)
+        return 0.0 if trust < 0 else trust if trust < _MOST_TRUST else _MOST_TRUST
 
     def add_run(self, model: int, calls: int, tokens: int, stages: Sequence[tuple[float, float]]) -> None:
         self.runs.add(calls, tokens, stages)
-        runs = self.by_model[model] = self.by_model.pop(model, None) or Runs()
+        runs = self.by_model.pop(model, None) or Runs()
+        self.by_model[model] = runs  # the newest is last
         runs.add(calls, tokens, stages)
         if len(self.by_model) > MOST_MODELS:
             del self.by_model[next(iter(self.by_model))]
@@ -136,7 +138,7 @@ class Profile:
     def add_words(self, words: Sequence[int], beyond_usual: float) -> None:
         """One step of online regression. A word's steps shrink as it is seen more."""
         weights, counts = self.word_weights, self.word_counts
-        step = 0.8 * (beyond_usual - self.word_score(words)) / (len(words) + 4)
+        step = (beyond_usual - self.word_score(words)) / (len(words) + 4)
         for word in words:
             word &= _WORD_MASK
             count = counts[word]
@@ -151,7 +153,14 @@ class Profile:
         """Move each end of the interval towards missing 5% of calls, given the shares that one run missed."""
         step = 0.8 / sqrt(3 + self.runs.count)
         for side, missed in enumerate((below, above)):
-            self.margins[side] = min(max(self.margins[side] + step * (missed - _MISSES_A_SIDE), -0.2), 2.0)
+            self.margins[side] = min(max(self.margins[side] + step * (missed - _MISSES_A_SIDE), -0.7), 2.0)
+
+
+def widened(gap: float, margin: float) -> float:
+    """The distance from a forecast to one end of its interval. It narrows by a share, so it never closes."""
+    if gap < 0:
+        gap = 0.0
+    return gap + margin if margin >= 0 else gap * exp(2 * margin)
 
 
 _WORD_RATES = [1 / sqrt(count + 1) for count in range(256)]
@@ -165,7 +174,16 @@ class History:
         self.profiles = OrderedDict(profiles)
 
     def to_update(self, agent: int) -> Profile:
-        profile = self.profiles[agent] = self.profiles.pop(agent, None) or Profile()
+        profile = self.profiles.pop(agent, None) or Profile()
+        self.profiles[agent] = profile
         if len(self.profiles) > MOST_AGENTS:
             self.profiles.popitem(last=False)
         return profile
+
+    def recent_runs(self) -> set[tuple[int, int]]:
+        """The calls and tokens of each run that is still remembered one by one."""
+        return {
+            run
+            for profile in self.profiles.values()
+            for run in zip(profile.runs.calls.arrived, profile.runs.tokens.arrived, strict=True)
+        }

@@ -16,7 +16,7 @@ from otel_tokencast.forecast.context import (
     with_streamed,
 )
 from otel_tokencast.forecast.facts import MOST_TOKENS, call_facts, task_facts
-from otel_tokencast.forecast.history import CACHE_SHARE, NO_RUNS, Profile
+from otel_tokencast.forecast.history import CACHE_SHARE, NO_RUNS, Profile, widened
 from otel_tokencast.forecast.interface import Estimate, Remaining
 from otel_tokencast.forecast.intervals import Quantiles
 from otel_tokencast.forecast.model import Model
@@ -110,7 +110,8 @@ class LiveOutlook:
             low, adaptive, high = forecaster.adaptive(context.row + history)
             adaptive *= usual
             middle = adaptive + profile.familiarity() * (familiar - adaptive)
-            low, high = low * usual - profile.margins[0], high * usual + profile.margins[1]
+            low = middle - widened(middle - low * usual, profile.margins[0])
+            high = middle + widened(high * usual - middle, profile.margins[1])
         else:
             adaptive = nan
             low, high = forecaster.cold_interval(context.row)

@@ -1,11 +1,10 @@
 """Turning a model file into a forecaster that is ready to use. Importing this module imports LightGBM."""
 
-from otel_tokencast.forecast.interface import Forecaster
 from otel_tokencast.forecast.live import LiveForecaster
 from otel_tokencast.forecast.model import BUNDLED, ModelFileError, read_model
 
 
-def load_forecaster(path: str | None, *, learn: bool) -> Forecaster:
+def load_forecaster(path: str | None, *, learn: bool) -> LiveForecaster:
     """Load the model at `path`, or the bundled one. Raises `ModelFileError` for a file that can't be used."""
     model = read_model(path or BUNDLED)
     try:

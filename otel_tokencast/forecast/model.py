@@ -74,7 +74,7 @@ def read_model(path: str | Path) -> Model:
         raise ModelFileError(f"{path} can't be read: {error.strerror}") from None
     if (version := int(header[1])) > FORMAT:
         raise ModelFileError(
-            f"{path} has model format {version}, and this release reads up to {FORMAT}: upgrade otel-tokencast"
+            f"{path} has model format {version}; this release reads up to {FORMAT}. Upgrade otel-tokencast"
         )
     # LightGBM can abort the process on a broken model, so it only ever sees what was written.
     if header[2:] != [sha256(body).hexdigest().encode()]:

@@ -8,13 +8,15 @@ from struct import Struct
 from otel_tokencast.forecast.history import OUTPUT, Profile, stage_of
 from otel_tokencast.forecast.words import mix
 
-MOST_WORDS = 36
-_EARLIER_CALLS = 8
+MOST_WORDS = 32
+_EARLIER_CALLS = 7
+_USUAL_MISS = 0.5  # squared, in log tokens
 
 # Five cells of the profile for what the call did and one for what came before it, how many words it has,
 # its number, the tokens spent, the context's size and the output. Then its forecast, then its words.
 _CALL = Struct("=7HIdfe")
 _FORECAST = Struct("=4e")
+_STAGE = Struct("=2f")  # the tokens spent and the context's size
 _NO_FORECAST = _FORECAST.pack(nan, nan, nan, nan)
 _WORDS_AT = _CALL.size + _FORECAST.size
 _RECORD = _WORDS_AT + 2 * MOST_WORDS
@@ -27,7 +29,7 @@ class Trail:
 
     def __init__(self) -> None:
         self._records = bytearray()  # the latest call comes first
-        self._stages = array("f")
+        self._stages = b""
 
     def add(
         self, cells: Sequence[int], words: Sequence[int], calls: int, spent: int, size: int, output: int
@@ -42,8 +44,8 @@ class Trail:
             if (place := 1 + mix(spent, calls) % (calls - 1)) <= _EARLIER_CALLS:
                 records[place * _RECORD : (place + 1) * _RECORD] = records[:_RECORD]
             records[:_RECORD] = record
-        if 2 * stage_of(calls) == len(self._stages):
-            self._stages.extend((spent, size))
+        if _STAGE.size * stage_of(calls) == len(self._stages):
+            self._stages += _STAGE.pack(spent, size)
 
     def latest(self) -> tuple[Sequence[int], Sequence[int]]:
         """The cells and the words of the latest call."""
@@ -67,19 +69,20 @@ class Trail:
             words = array("H", records[start + _WORDS_AT : start + _WORDS_AT + 2 * count])
             profile.add_words(words, left - profile.usually_left(model, number, size)[0])
             low, high, familiar, adaptive = _FORECAST.unpack_from(records, start + _CALL.size)
-            if not isnan(adaptive):
-                forecasts += weight
-                below += weight * (left < low)
-                above += weight * (left > high)
+            if isnan(familiar):
+                continue
+            forecasts += weight
+            below += weight * (left < low)
+            above += weight * (left > high)
+            if isnan(adaptive):  # an agent's first run has only this to show: an unusual miss costs trust
+                disagreement += weight * max((familiar - left) ** 2 - _USUAL_MISS, 0)
+            else:
                 agreement += weight * (left - adaptive) * (familiar - adaptive)
                 disagreement += weight * (familiar - adaptive) ** 2
         profile.add_value((OUTPUT,), outputs / calls)
         if forecasts:
             profile.add_misses(below / forecasts, above / forecasts)
             profile.add_trust(agreement / forecasts, disagreement / forecasts)
-        spends, sizes = self._stages[::2], self._stages[1::2]
-        stages = [
-            (log1p(max(total - spent, 0) / size), log(size))
-            for spent, size in zip(spends, sizes, strict=True)
-        ]
+        starts = _STAGE.iter_unpack(self._stages)
+        stages = [(log1p(max(total - spent, 0) / size), log(size)) for spent, size in starts]
         profile.add_run(model, calls, total, stages)

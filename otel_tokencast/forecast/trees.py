@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from lightgbm.basic import _LIB
+from lightgbm.basic import _LIB  # type: ignore[attr-defined]
 
 # PyDLL keeps the GIL. A call takes microseconds, and giving the GIL up would cost a busy host milliseconds.
 _library = ctypes.PyDLL(_LIB._name)

@@ -25,8 +25,8 @@ def replay_budgets(
 ) -> Savings:
     """The mean over each source's budgets, then over sources. `floor_share` replaces the model's own.
 
-    The cap stops a run after the call that takes it past the budget. The forecast stops it once spend plus the
-    likely floor is past it. A run is complete if it makes its last call and ends within the budget.
+    The cap stops a run after the call that takes it past the budget. The forecast stops it once spend plus
+    the likely floor is past it. A run is complete if it makes its last call and ends within the budget.
     """
     sums: dict[str, list[np.ndarray]] = {}
     for trial in trials:

@@ -11,7 +11,7 @@ from otel_tokencast.forecast.segments import Segment
 from otel_tokencast.training.boosting import Recipe, boost, scores
 from otel_tokencast.training.rows import Floats, Table
 
-_PART = Recipe(100, 24, 0.25, "huber", 0.2)
+_SHARE = Recipe(80, 24, 0.2, "huber", 0.1)
 _CORRECTION = Recipe(60, 12, 0.2, "huber", 0.1)
 COMPOSED_MODELS = 7  # that are cross-fitted
 
@@ -44,11 +44,11 @@ def fit_composition(
     prefix = Segment.of(1, table["prefix_calls"], table["prefix_cost"], table["prefix_end"])
     later_calls, later_cost = table["calls_left"] - prefix.calls, table["left"] - table["prefix_cost"]
     prefix_problems = [
-        (Recipe(100, 24, 0.15), prefix.calls, weights),
+        (Recipe(150, 31, 0.25, "huber", 0.2), prefix.calls, weights),
         # Every later call reads the growth again, so an error in it costs that many times over.
-        (Recipe(100, 24, 0.25, "huber", 0.1), prefix.growth, weights * (later_calls + 0.1)),
-        (_PART, prefix.extra, weights),
-        (Recipe(100, 24, 0.1, "l2"), (later_calls == 0) * 1.0, weights),
+        (_SHARE, prefix.growth, weights * (later_calls + 0.1)),
+        (_SHARE, prefix.extra / np.maximum(prefix.calls, 1), weights * (prefix.calls > 0)),
+        (Recipe(60, 24, 0.15, "l2"), (later_calls == 0) * 1.0, weights),
     ]
     prefix_models, prefix_scores = _cross_fit(features, prefix_problems, folds, tick)
 
@@ -58,7 +58,7 @@ def fit_composition(
     extra_share = suffix.extra / (np.maximum(later_calls, 1) * start)
     suffix_problems = [
         (direct, np.log1p(later_calls), weights * start),
-        (_PART, np.log1p(np.maximum(extra_share, -0.99)), weights * (later_calls > 0)),
+        (_SHARE, np.log1p(np.maximum(extra_share, -0.99)), weights * (later_calls > 0)),
     ]
     with_prefix = np.column_stack([features, *prefix_scores]).astype(np.float32)
     suffix_models, suffix_scores = _cross_fit(with_prefix, suffix_problems, folds, tick)

@@ -43,9 +43,9 @@ def fit(
     words = call_words(episodes), task_words(episodes)
 
     @cache
-    def lexicons(fold: int | None = None, source: str | None = None) -> list[Lexicon]:
+    def lexicons(fold: int | None, source: str | None) -> tuple[Lexicon, Lexicon]:
         tasks = {task for task in folds if folds[task] == fold}
-        return [table.fit(tasks, {source}) for table in words]
+        return words[0].fit(tasks, source), words[1].fit(tasks, source)
 
     tables = build_tables(episodes, folds, lexicons, random.Random(seed), runs_a_source, progress)
     models = sum(len(part.recipes) for part in PARTS.values()) + COMPOSED_MODELS * (method != "direct")
@@ -61,15 +61,15 @@ def fit(
         if len(part.recipes) > 1:
             table = tables[part.table]
             margins[name] = part.margin(trees[name], table.where(table["fold"] == CALIBRATION_FOLD))
-    draft = Model(method, trees, margins, 0.0, *lexicons(CALIBRATION_FOLD))  # type: ignore[call-arg]
+    draft = Model(method, trees, margins, 0.0, *lexicons(CALIBRATION_FOLD, None))
     floor_share = _floor_share(draft, episodes, folds, seed)
-    return Model(method, _fit_trees(tables, method, tick), margins, floor_share, *lexicons())  # type: ignore[call-arg]
+    return Model(method, _fit_trees(tables, method, tick), margins, floor_share, *lexicons(None, None))
 
 
 def build_tables(
     episodes: Sequence[Episode],
     folds: Mapping[str, int],
-    lexicons: Callable[[int | None, str | None], Sequence[Lexicon]],
+    lexicons: Callable[[int | None, str | None], tuple[Lexicon, Lexicon]],
     chance: random.Random,
     runs_a_source: int,
     progress: Progress,

@@ -1,11 +1,11 @@
 """Which task and source each recorded run belongs to."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Protocol, TypeVar
 
 from otel_tokencast.runs.record import RunRecord
 
-FEWEST_TASKS = 4
+_FEWEST_RUNS, _FEWEST_TASKS = 10, 4
 
 
 class _Labelled(Protocol):
@@ -29,12 +29,11 @@ def labelled(
     """
     items: list[Item] = []
     places: list[str] = []
-    unmet = {task_attribute, source_attribute} - {None}
+    wanted = {name for name in (task_attribute, source_attribute) if name}
+    unmet = set(wanted)
     for number, run in enumerate(runs):
-        labels = {
-            name: str(run.labels[name]) for name in (task_attribute, source_attribute) if name in run.labels
-        }
-        unmet -= labels.keys()
+        labels: dict[str | None, str] = {name: str(run.labels[name]) for name in wanted if name in run.labels}
+        unmet.difference_update(labels)
         for item in ended:
             item.task = labels.get(task_attribute, item.task or f"run {number}")
             item.source = labels.get(source_attribute, item.source)
@@ -44,9 +43,18 @@ def labelled(
     if not items:
         raise TooFewRuns("no run has ended with token counts for all its LLM calls")
     if unmet:
-        raise TooFewRuns(f"no run's closing span has the attribute {min(map(str, unmet))}")
+        raise TooFewRuns(f"no run's closing span has the attribute {min(unmet)}")
     # A job that always starts with the same message has nothing but its runs to be split by.
-    if task_attribute is None and len({item.task for item in items}) < FEWEST_TASKS:
+    if task_attribute is None and len({item.task for item in items}) < _FEWEST_TASKS:
         for item, place in zip(items, places, strict=True):
             item.task = place
     return items
+
+
+def check_enough(items: Sequence[_Labelled]) -> None:
+    tasks = len({item.task for item in items})
+    if len(items) < _FEWEST_RUNS or tasks < _FEWEST_TASKS:
+        raise TooFewRuns(
+            f"training needs at least {_FEWEST_RUNS} ended runs with token counts, of {_FEWEST_TASKS} tasks; "
+            f"there are {len(items)}, of {tasks}"
+        )

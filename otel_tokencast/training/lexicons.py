@@ -18,9 +18,7 @@ Floats = NDArray[np.float64]
 
 _FEWEST_TASKS = 5  # a word in fewer tasks gets no weight: it would tell of a task, and could give it away
 _CALLS_A_RUN = 12
-DAMP = 8.0
-TASK_DAMP = 10.0
-POWER = 0.5
+_CALL_DAMP, _TASK_DAMP = 8.0, 10.0
 
 
 def _codes(keys: Sequence[object]) -> NDArray[np.int64]:
@@ -52,12 +50,16 @@ class WordTable:
         self._tasks = _codes([episode.task for episode in owners])
         sources = _codes([(episode.source, episode.by_turn) for episode in owners])
         # Between every text weighing the same and every source weighing the same.
-        weights = np.bincount(sources)[sources] ** -POWER
+        weights = np.bincount(sources)[sources] ** -0.5
         self._roots = np.sqrt(weights / weights.mean())
 
-    def fit(self, without_tasks: Collection[str] = (), without_sources: Collection[str] = ()) -> Lexicon:
+    def fit(
+        self, without_tasks: Collection[str], without_source: str | None = None, start: Lexicon | None = None
+    ) -> Lexicon:
+        """With `start`, the weights are drawn towards that lexicon's instead of towards zero."""
+        start = start or Lexicon.blank()
         rows = np.flatnonzero(
-            [each.task not in without_tasks and each.source not in without_sources for each in self._owners]
+            [each.task not in without_tasks and each.source != without_source for each in self._owners]
         )
         words = self._words[rows]
         by_task = sparse.csr_array(
@@ -66,17 +68,18 @@ class WordTable:
         )
         common = np.flatnonzero(((by_task @ words) > 0).sum(axis=0) >= _FEWEST_TASKS)
         if not len(common):
-            return Lexicon.blank()
+            return start
         roots = self._roots[rows]
         design = sparse.diags_array(roots) @ words[:, common]
-        weights = np.zeros((2, SLOTS), np.float16)  # as the model file stores them
+        weights = np.array(start, np.float16)  # as the model file stores them
         for column, target in zip(weights, self._targets, strict=True):
-            column[common] = lsqr(design, target[rows] * roots, damp=self._damp, iter_lim=30)[0]
+            missed = target[rows] - words @ column.astype(float)
+            column[common] += lsqr(design, missed * roots, damp=self._damp, iter_lim=30)[0]
         return Lexicon(*(array("f", column.astype(np.float32).tobytes()) for column in weights))
 
 
 def call_words(episodes: Sequence[Episode]) -> WordTable:
-    """Whether more is left after a call than is usual for its source and number, and whether it is the last."""
+    """Whether more is left after a call than is usual at that point, and whether it is the last."""
     words, owners, keys, left, last = [], [], [], [], []
     blank, chance = Lexicon.blank(), np.random.default_rng(0)
     for episode in episodes:
@@ -97,7 +100,7 @@ def call_words(episodes: Sequence[Episode]) -> WordTable:
                     )
                     left.append((total - context.spent) / context.size)
                     last.append(context.calls == len(calls))
-    return WordTable(words, owners, (_centred(np.log1p(left), keys), np.array(last, float)), DAMP)
+    return WordTable(words, owners, (_centred(np.log1p(left), keys), np.array(last, float)), _CALL_DAMP)
 
 
 def task_words(episodes: Sequence[Episode]) -> WordTable:
@@ -107,4 +110,4 @@ def task_words(episodes: Sequence[Episode]) -> WordTable:
         totals - totals.mean(),
         _centred(totals, [(episode.source, episode.by_turn) for episode in episodes]),
     )
-    return WordTable([episode.task_facts.words for episode in episodes], episodes, targets, TASK_DAMP)
+    return WordTable([episode.task_facts.words for episode in episodes], episodes, targets, _TASK_DAMP)

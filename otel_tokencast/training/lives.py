@@ -14,9 +14,10 @@ from otel_tokencast.forecast.facts import NO_CONTENT, UNKNOWN, CallFacts, TaskFa
 from otel_tokencast.forecast.words import mix
 from otel_tokencast.training.episodes import Episode
 
-DISGUISED = 0.5
-TILT = 1.3
-BARE = 0.4
+# Shares of lives: disguised; of those, with longer runs or with runs all alike; with no content; and of
+# those, with no finish reason.
+_DISGUISED, _STRETCHED, _ALIKE, _BARE, _NO_FINISH = 0.6, 0.25, 0.12, 0.4, 0.15
+_TILT = 1.6
 
 
 @dataclass(slots=True)
@@ -33,19 +34,19 @@ def lives(episodes: Sequence[Episode], runs: int, chance: random.Random) -> Iter
     middle, spread = fmean(lengths), pstdev(lengths) or 1.0
     while runs > 0:
         count = min(chance.choice((10, 30, 50, 80)), len(episodes))
-        disguised = chance.random() < DISGUISED
+        disguised = chance.random() < _DISGUISED
         # A disguised agent may also be one whose runs are longer, or shorter, than its source's.
-        tilt = chance.gauss(0, TILT) / spread if disguised else 0.0
+        tilt = chance.gauss(0, _TILT) / spread if disguised else 0.0
         draws = [chance.expovariate(exp(tilt * (length - middle))) for length in lengths]
         chosen = [episodes[place] for place in sorted(range(len(draws)), key=draws.__getitem__)[:count]]
         chance.shuffle(chosen)
         if disguised:
-            chosen = _resized(chosen, chance)
-        if chance.random() < BARE:
-            finish = chance.random() > 0.15
+            chosen = _resized(_reshaped(chosen, chance), chance)
+        if chance.random() < _BARE:
+            finish = chance.random() > _NO_FINISH
             chosen = [without_content(episode, finish=finish) for episode in chosen]
         yield Life(chosen, disguised)
-        runs -= count
+        runs -= len(chosen)
 
 
 def without_content(episode: Episode, *, finish: bool = True) -> Episode:
@@ -56,6 +57,19 @@ def without_content(episode: Episode, *, finish: bool = True) -> Episode:
         for step in episode.steps
     ]
     return replace(episode, task_facts=TaskFacts(), steps=steps)
+
+
+def _reshaped(episodes: list[Episode], chance: random.Random) -> list[Episode]:
+    """Real agents include those with hundreds of calls, and fixed workflows, and few corpora have either."""
+    if chance.random() < _STRETCHED:
+        detours = chance.choice((1, 1, 2, 3, 6, 15))
+        kept = episodes[: 200 // (detours + 3)]
+        episodes = [_stretched(episode, chance.choices(episodes, k=detours)) for episode in kept]
+    if chance.random() < _ALIKE:
+        calls = len(episodes[0].calls)
+        alike = [episode for episode in episodes if len(episode.calls) == calls]
+        episodes = chance.choices(alike, k=min(len(episodes), 25))
+    return episodes
 
 
 def _resized(episodes: list[Episode], chance: random.Random) -> list[Episode]:
@@ -82,3 +96,18 @@ def _resized(episodes: list[Episode], chance: random.Random) -> list[Episode]:
         return CallFacts(model, finish, *sizes, content)
 
     return [replace(episode, steps=[resize(step) for step in episode.steps]) for episode in episodes]
+
+
+def _stretched(episode: Episode, detours: Sequence[Episode]) -> Episode:
+    """A longer run: other runs' steps, all but their last call, come before this one's."""
+    steps: list[CallFacts | ToolFacts] = []
+    start = episode.calls[0].input
+    for number, part in enumerate((*detours, episode)):
+        shift = start - part.calls[0].input
+        last = max(place for place, step in enumerate(part.steps) if isinstance(step, CallFacts))
+        for step in part.steps[:last] if number < len(detours) else part.steps:
+            steps.append(
+                step._replace(input=max(step.input + shift, 1)) if isinstance(step, CallFacts) else step
+            )
+        start = max(part.calls[-1].input + shift, 1)
+    return replace(episode, steps=steps)

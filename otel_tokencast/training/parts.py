@@ -1,4 +1,4 @@
-"""The parts of a model: what each is fitted to, how its rows are weighed, and how its interval is calibrated."""
+"""The parts of a model: what each is fitted to, how its rows weigh, and how its interval is calibrated."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -9,11 +9,9 @@ from otel_tokencast.training.boosting import Recipe, boost, scores
 from otel_tokencast.training.rows import Floats, Table
 
 COVERAGE = 0.9
-DIRECT = Recipe(150, 31, 0.25, "huber", 0.2)
-_ADAPTIVE = Recipe(150, 24, 0.2, "huber", 0.1)
-_BOUND, _SMALL = Recipe(60, 16, 0.15), Recipe(50, 12, 0.15)
-POWER = 0.75
-SHARE = 0.15
+DIRECT = Recipe(120, 31, 0.35, "huber", 0.15)
+_ADAPTIVE = Recipe(120, 20, 0.35, "huber", 0.07)
+_SMALL = Recipe(40, 12, 0.2)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,14 +29,22 @@ class Part:
             tick()
         return models
 
+    def beyond(self, models: list[str], table: Table) -> Floats:
+        """How far outside the models' interval each row is. Rows inside it are below zero."""
+        target = self.target(table)
+        return np.maximum(
+            scores(models[0], table.features) - target, target - scores(models[-1], table.features)
+        )
+
     def margin(self, models: list[str], unseen: Table) -> float:
-        """The widening that makes the interval cover 90% of rows that the models were not fitted on."""
-        target = self.target(unseen)
-        low, high = scores(models[0], unseen.features), scores(models[-1], unseen.features)
-        beyond = np.maximum(low - target, target - high)
-        order = np.argsort(beyond, kind="stable")
-        covered = np.cumsum(_by_run(unseen)[order])
-        return float(beyond[order][np.searchsorted(covered, COVERAGE * covered[-1])])
+        return margin_for(self.beyond(models, unseen), _by_run(unseen))
+
+
+def margin_for(beyond: Floats, weights: Floats) -> float:
+    """The widening that makes an interval cover 90% of rows that its models were not fitted on."""
+    order = np.argsort(beyond, kind="stable")
+    covered = np.cumsum(weights[order])
+    return float(beyond[order][np.searchsorted(covered, COVERAGE * covered[-1])])
 
 
 def _by_run(table: Table) -> Floats:
@@ -47,17 +53,19 @@ def _by_run(table: Table) -> Floats:
 
 def _by_cost(table: Table, tokens: Floats) -> Floats:
     """An error in log tokens costs more where more tokens are at stake. Lives still weigh the same."""
-    stake, life = tokens**POWER, table["life"].astype(int)
+    stake, life = tokens**0.75, table["life"].astype(int)
     usual = np.bincount(life, stake * table["weight"])[life] / np.bincount(life, table["weight"])[life]
     weights: Floats = _by_run(table) * stake / usual
     return weights
 
 
 def _familiar_weights(table: Table) -> Floats:
-    # Disguised rows are there for agents that resemble no source. With no history, a chat that has just
-    # been answered may be a whole conversation or one turn of it, and conversations cost far more to miss.
-    share = np.where(table["disguised"], SHARE, 1.0) * np.where(table["by_turn"], 0.15, 1.0)
-    return _by_cost(table, table["size"] ** 0.5) * share
+    # With no history, a reply to the user may end the run or only one turn of it. A source that is recognised
+    # goes on as it really did. An agent that resembles none more likely makes one run for each turn.
+    disguised, by_turn = table["disguised"] > 0, table["by_turn"] > 0
+    share = np.select([disguised & by_turn, disguised | by_turn], [0.5, 0.15], 1.0)
+    weights: Floats = _by_cost(table, table["size"] ** 0.5) * share
+    return weights
 
 
 def _adaptive_weights(table: Table) -> Floats:
@@ -74,10 +82,10 @@ def _quantiles(table: str, recipe: Recipe) -> Part:
 
 PARTS: Mapping[str, Part] = {
     "direct": Part("familiar", (DIRECT,), _left, _familiar_weights),
-    "cold": Part("familiar", (_BOUND.at(0.05), _BOUND.at(0.95)), _left, _by_run),
+    "cold": Part("familiar", (_SMALL.at(0.05), _SMALL.at(0.95)), _left, _by_run),
     "adaptive": Part(
         "adaptive",
-        (_BOUND.at(0.05), _ADAPTIVE, _BOUND.at(0.95)),
+        (_SMALL.at(0.05), _ADAPTIVE, _SMALL.at(0.95)),
         lambda table: _left(table) / table["usual"],
         _adaptive_weights,
     ),

@@ -1,7 +1,7 @@
 """Training tables: episodes replayed, in made-up lives, through the code that makes live features."""
 
 import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from math import log
 
@@ -62,8 +62,8 @@ class TableBuilder:
         self._labels: dict[str, list[tuple[float, ...]]] = {part: [] for part in _LABELS}
         self._lives = 0
 
-    def add_life(self, life: Life, lexicons: Callable[[Episode], Sequence[Lexicon]]) -> None:
-        """`lexicons` gives the call and task lexicons for an episode, which must not have been fitted on it."""
+    def add_life(self, life: Life, lexicons: Callable[[Episode], tuple[Lexicon, Lexicon]]) -> None:
+        """`lexicons` gives call and task lexicons that were not fitted on the episode."""
         profile, self._lives = Profile(), self._lives + 1
         for episode in life.episodes:
             about = self._lives, self._folds[episode.task], life.disguised, episode.by_turn

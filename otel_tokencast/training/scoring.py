@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 from math import nan
 from typing import NamedTuple
 
@@ -31,13 +31,14 @@ def _task_start(trial: Trial) -> Iterator[Case]:
 
 def _call_start(trial: Trial) -> Iterator[Case]:
     for number, call in enumerate(trial.calls):
-        for estimate in call.estimates[:1]:
-            yield Case(number, call.input, call.input + call.output, estimate)
+        yield Case(
+            number, call.input, call.input + call.output, call.estimates[0] if call.estimates else None
+        )
 
 
 def _in_call(trial: Trial) -> Iterator[Case]:
     for call in trial.calls:
-        for streamed, estimate in zip(call.streamed[1:], call.estimates[1:], strict=True):
+        for streamed, estimate in zip_longest(call.streamed[1:], call.estimates[1:]):
             yield Case(streamed, call.input, call.input + call.output, estimate)
 
 

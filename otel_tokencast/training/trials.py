@@ -37,8 +37,8 @@ class Trial:
 class Watcher:
     """Passes everything on to a forecaster, and also asks it about each call before telling it the end."""
 
-    def __init__(self, forecaster: Forecaster) -> None:
-        self.forecaster = forecaster
+    def __init__(self, forecaster: Forecaster, *, calls_in_flight: bool = True) -> None:
+        self.forecaster, self.calls_in_flight = forecaster, calls_in_flight
         self.ended: list[Trial] = []
 
     def open(self, agent: str | None) -> Outlook:
@@ -61,7 +61,8 @@ class _Watched:
     def call_ended(self, call: LlmCall, rates: Rates | None) -> None:
         facts = call_facts(call)
         trial = CallTrial(facts.input, facts.output)
-        if facts.input and (in_flight := self.outlook.call_start(call.model, facts.input)):
+        asked = facts.input and self.watcher.calls_in_flight
+        if asked and (in_flight := self.outlook.call_start(call.request_model or call.model, facts.input)):
             trial.streamed = [0, *checkpoints(facts.output - facts.reasoning)]
             trial.estimates = [in_flight.estimate(streamed) for streamed in trial.streamed]
         self.trial.calls.append(trial)
@@ -81,6 +82,15 @@ class _Watched:
         self.outlook.close()
         if self.trial.calls and all(call.input for call in self.trial.calls):
             self.watcher.ended.append(self.trial)
+
+
+def outcome(episode: Episode) -> Trial:
+    """What happened in an episode, with no forecasts, for a baseline to be drawn from."""
+    calls = [
+        CallTrial(call.input, call.output, [0, *checkpoints(call.output - call.reasoning)])
+        for call in episode.calls
+    ]
+    return Trial(episode.source, episode.task, None, calls)
 
 
 def replay(forecaster: LiveForecaster, episode: Episode, *, forecast: bool = True) -> Trial:

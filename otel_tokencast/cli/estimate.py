@@ -1,0 +1,54 @@
+import dataclasses
+import json
+import sys
+
+import click
+
+from otel_tokencast.cli.inputs import runs_from
+from otel_tokencast.cli.models import explained, forecast_model_option
+from otel_tokencast.cli.terminal import echo, note
+from otel_tokencast.config import Config
+
+
+@click.command()
+@click.argument("task", required=False)
+@click.option("--agent", metavar="NAME", help="The agent that will run it, as its spans name it.")
+@click.option("--model", metavar="NAME", help="The LLM that the agent will ask for.")
+@click.option("--history", multiple=True, metavar="FILE", help="Saved runs to learn the agent from first.")
+@forecast_model_option
+@click.option("--json", "as_json", is_flag=True, help="Print tokens, low, high and cold as one JSON object.")
+def estimate(
+    task: str | None,
+    agent: str | None,
+    model: str | None,
+    history: tuple[str, ...],
+    forecast_model: str | None,
+    as_json: bool,
+) -> None:
+    """Forecast a run's total tokens before it starts.
+
+    TASK is the user's first message, or - to read it from standard input. The agent matters more than the
+    task, so give --agent with --history or a trained model.
+    """
+    with explained():
+        from otel_tokencast.forecast.live import LiveOutlook
+        from otel_tokencast.forecast.loading import load_forecaster
+        from otel_tokencast.forecast.words import name_hash
+
+        forecaster = load_forecaster(forecast_model, learn=True)
+    if task == "-":
+        task = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
+    if history:
+        for _ in runs_from(history, Config(), forecaster=forecaster, steps=False):
+            pass
+    known = list(forecaster.history.profiles)
+    chosen = known[0] if agent is None and len(known) == 1 else name_hash(agent)
+    total = LiveOutlook(forecaster, chosen).task_start(model, task)
+    if as_json:
+        echo(json.dumps(dataclasses.asdict(total)))
+    else:
+        echo(f"{total.tokens:,} tokens (90% interval: {total.low:,} to {total.high:,})")
+    if known and chosen not in known:
+        note("Cold: none of the known runs is of this agent. Check --agent.")
+    elif total.cold:
+        note("Cold: few runs of this agent and model are known. Add --history or --forecast-model.")

@@ -1,0 +1,68 @@
+from pathlib import Path
+
+import click
+import orjson
+
+from otel_tokencast.cli.inputs import paths_argument, runs_from
+from otel_tokencast.cli.models import explained, forecast_model_option, source_option, task_option
+from otel_tokencast.cli.terminal import BadInput, counted, echo, note
+from otel_tokencast.config import Config
+
+
+@click.command()
+@paths_argument
+@forecast_model_option
+@task_option
+@source_option
+@click.option("--no-history", is_flag=True, help="Don't learn from the runs as they are scored.")
+@click.option(
+    "-o",
+    "--output",
+    default="tokencast-evaluation.html",
+    show_default=True,
+    metavar="FILE",
+    help="The plots.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the scores as one JSON object.")
+def evaluate(
+    paths: tuple[str, ...],
+    forecast_model: str | None,
+    task_attribute: str | None,
+    source_attribute: str | None,
+    no_history: bool,
+    output: str,
+    as_json: bool,
+) -> None:
+    """Score the forecasts on saved runs, and replay them under budgets.
+
+    The runs are played in order, as a new process would meet them. Forecasts are compared with the median of
+    the same agent's other tasks. Use runs that the model was not trained on.
+    """
+    with explained():
+        from otel_tokencast.cli.scores import evaluation_data, print_evaluation
+        from otel_tokencast.forecast.loading import load_forecaster
+        from otel_tokencast.training.evaluation import evaluate_trials
+        from otel_tokencast.training.labels import labelled
+        from otel_tokencast.training.plots import plots_page
+        from otel_tokencast.training.scoring import TASK_UPDATE
+        from otel_tokencast.training.trials import Watcher
+
+        forecaster = load_forecaster(forecast_model, learn=not no_history)
+        trained_on = forecaster.history.recent_runs()
+        watcher = Watcher(forecaster)
+        runs = runs_from(paths, Config(), forecaster=watcher, steps=False)
+        trials = labelled(runs, watcher.ended, task_attribute, source_attribute)
+        evaluation = evaluate_trials(trials)
+    if as_json:
+        echo(orjson.dumps(evaluation_data(evaluation)).decode())
+    else:
+        print_evaluation(evaluation)
+    if evaluation.left_out:
+        note(f"Left out {counted(evaluation.left_out, 'run')} with no other task to take a median from.")
+    if 2 * len(trained_on & {(len(trial.calls), sum(trial.costs)) for trial in trials}) > len(trained_on):
+        note("Warning: the model seems to have been trained on these runs, so the scores flatter it.")
+    try:
+        Path(output).write_text(plots_page(evaluation.comparisons[TASK_UPDATE]), encoding="utf-8")
+    except OSError as error:
+        raise BadInput(f"cannot write {output}: {error.strerror}") from None
+    note(f"Wrote the plots to {output}")

@@ -1,0 +1,103 @@
+"""Fitting a model to a user's own agents, on top of one that is already trained.
+
+The part that reads an agent's history is kept as it is. The part that knows agents by their words and sizes
+learns these ones too, and the history of their runs goes into the model, so a new process starts warm.
+"""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from otel_tokencast.forecast.history import History
+from otel_tokencast.forecast.live import LiveForecaster
+from otel_tokencast.forecast.model import Model
+from otel_tokencast.forecast.words import Lexicon
+from otel_tokencast.training.boosting import boost
+from otel_tokencast.training.episodes import Episode, task_folds
+from otel_tokencast.training.fitting import FOLDS, Progress, no_progress
+from otel_tokencast.training.lexicons import call_words
+from otel_tokencast.training.lives import Life, without_content
+from otel_tokencast.training.parts import PARTS, margin_for
+from otel_tokencast.training.rows import Table, TableBuilder
+from otel_tokencast.training.trials import Trial, replay
+
+_MORE_ROUNDS, _LEAVES = {"direct": 60, "cold": 25}, 8
+_FEWEST_RUNS_REPLAYED = 100  # each replay of a run samples other calls of it
+
+
+def adapt(
+    base: Model, episodes: Sequence[Episode], *, seed: int = 0, progress: Progress = no_progress
+) -> tuple[Model, list[Trial]]:
+    """The new model, and how each run was forecast by a draft of it that never saw its task."""
+    chance = random.Random(seed)
+    folds = task_folds(((episode.source, episode.task) for episode in episodes), FOLDS, seed)
+    words = call_words(episodes)
+
+    @cache
+    def lexicon(fold: int | None) -> Lexicon:
+        return words.fit({task for task in folds if folds[task] == fold}, start=base.call_words)
+
+    builder = TableBuilder(folds, chance)
+    copies = 1 + _FEWEST_RUNS_REPLAYED // len(episodes)
+    for source in sorted({episode.source for episode in episodes}):
+        own = [episode for episode in episodes if episode.source == source] * copies
+        for variant in (own, [without_content(episode) for episode in own[::3]]):
+            builder.add_life(Life(variant, False), lambda each: (lexicon(folds[each.task]), base.task_words))
+    table = builder.tables()["familiar"]
+
+    drafts, beyond, weights = {}, [], []
+    for fold in range(FOLDS):
+        trees = _continued(base.trees, table.where(table["fold"] != fold))
+        drafts[fold] = replace(base, method="direct", trees=trees, call_words=lexicon(fold))
+        unseen = table.where(table["fold"] == fold)
+        beyond.append(PARTS["cold"].beyond(trees["cold"], unseen))
+        weights.append(unseen["weight"])
+        progress("Fitting", fold + 1, FOLDS + 1)
+    margins = base.margins | {"cold": margin_for(np.concatenate(beyond), np.concatenate(weights))}
+    trees = _continued(base.trees, table)
+    progress("Fitting", FOLDS + 1, FOLDS + 1)
+    history, trials = _history(drafts, folds, episodes, progress)
+    return Model("direct", trees, margins, base.floor_share, lexicon(None), base.task_words, history), trials
+
+
+def _continued(trees: Mapping[str, list[str]], table: Table) -> dict[str, list[str]]:
+    continued = {name: trees[name] for name in PARTS}
+    for name, rounds in _MORE_ROUNDS.items():
+        part = PARTS[name]
+        continued[name] = [
+            boost(
+                replace(recipe, rounds=rounds, leaves=_LEAVES),
+                table.features,
+                part.target(table),
+                part.weights(table),
+                model,
+            )
+            for recipe, model in zip(part.recipes, trees[name], strict=True)
+        ]
+    return continued
+
+
+def _history(
+    drafts: Mapping[int, Model], folds: Mapping[str, int], episodes: Sequence[Episode], progress: Progress
+) -> tuple[History, list[Trial]]:
+    """Each run is forecast by the draft that never saw its task, so history learns how far to trust it."""
+    history = History()
+    forecasters = {fold: LiveForecaster(draft, learn=True) for fold, draft in drafts.items()}
+    for forecaster in forecasters.values():
+        forecaster.history = history
+    trials = []
+    for done, episode in enumerate(episodes, 1):
+        trials.append(replay(forecasters[folds[episode.task]], episode))
+        progress("Calibrating", done, len(episodes))
+    return history, trials
+
+
+def with_history(model: Model, episodes: Sequence[Episode]) -> Model:
+    """Add the history of runs that the model was fitted on, and whose forecasts would therefore mislead."""
+    forecaster = LiveForecaster(model, learn=True)
+    for episode in episodes:
+        replay(forecaster, episode, forecast=False)
+    return replace(model, history=forecaster.history)
