@@ -16,7 +16,13 @@ from otel_tokencast.cost.prices import Pricer
 from otel_tokencast.cost.tokens import TokenCounter
 from otel_tokencast.diagnostics import Diagnostics
 from otel_tokencast.dialects.reading import Reading, read
-from otel_tokencast.dialects.roles import MARKERS, agent_name_from, likely_role, stated_role
+from otel_tokencast.dialects.roles import (
+    MARKERS,
+    agent_name_from,
+    likely_role,
+    parent_may_be_local,
+    stated_role,
+)
 from otel_tokencast.forecast.interface import Forecaster
 from otel_tokencast.runs.registry import Eviction
 from otel_tokencast.runs.report import Report
@@ -87,11 +93,12 @@ class Live:
                 return
             self.busy = True
             try:
-                if parent is not None and not parent.is_remote:
-                    key = span_key(parent.trace_id, parent.span_id)
-                    node.parent = self.tracker.registry.find(key) or self._lost_parent(
-                        key, parent_context, now
-                    )
+                if parent is not None:
+                    key, find = span_key(parent.trace_id, parent.span_id), self.tracker.registry.find
+                    if not parent.is_remote:
+                        node.parent = find(key) or self._lost_parent(key, parent_context, now)
+                    elif parent_may_be_local(attributes):
+                        node.parent = find(key)
                 self.tracker.start(node, name)
             finally:
                 self.busy = False

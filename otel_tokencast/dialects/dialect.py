@@ -31,6 +31,8 @@ class Dialect:
     # The likely role of a span that has not said yet: by the first word of its name, or by its scope.
     name_hints: Mapping[str, Role] = field(default_factory=dict)
     scope_hints: Mapping[str, Role] = field(default_factory=dict)
+    # Attributes of a library that hands context to threads as text, which flags a local parent as remote.
+    flags_local_parents: Sequence[str] = ()
 
     agent_name: Sources = ()
     placeholder_names: Sequence[str] = ()  # defaults that name no agent

@@ -35,6 +35,11 @@ def likely_role(name: str, scope: str) -> Role | None:
     return KNOWN.scope_hints.get(scope)
 
 
+def parent_may_be_local(attributes: Attributes) -> bool:
+    """Whether a parent that is flagged as remote should be looked for in this process all the same."""
+    return any(key in attributes for key in KNOWN.flags_local_parents)
+
+
 def final_role(span: Span, has_calls_below: bool = False) -> Role | None:
     role = stated_role(span.name, span.scope, span.attributes)
     if role is not None:

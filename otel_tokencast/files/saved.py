@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from otel_tokencast.dialects.roles import parent_may_be_local
 from otel_tokencast.spans import Attributes, Span
 
 # A Collector may add other attributes to some batches of a process and not to the rest.
@@ -40,6 +41,8 @@ def whole_trace(pieces: Iterable[SavedSpan]) -> list[Span]:
         parent = by_id.get(child.span.parent_id) if child.span.parent_id is not None else None
         if child.span.parent_id is not None and _is_remote(parent, child):
             child.span.remote_parent = True
+        elif child.span.remote_parent and parent is not None and parent_may_be_local(child.span.attributes):
+            child.span.remote_parent = False
     return [piece.span for piece in by_id.values()]
 
 

@@ -133,13 +133,14 @@ def test_protobuf_that_starts_like_json_is_still_protobuf(save):
     pytest.fail("no message had a length of 123")
 
 
-def _call_across(service, remote, kinds=(SpanKind.INTERNAL, SpanKind.INTERNAL)):
+def _call_across(service, remote, kinds=(SpanKind.INTERNAL, SpanKind.INTERNAL), attributes=None):
     caller, callee = saved.Recorder(), saved.Recorder(service)
     outer = caller.agent("outer")
     caller.chat(outer)
     request = caller.end(caller.start("POST", parent=outer, kind=kinds[0])).get_span_context()
     parent = NonRecordingSpan(SpanContext(request.trace_id, request.span_id, remote, TraceFlags(1)))
     inner = callee.agent("inner", parent, kind=kinds[1])
+    inner.set_attributes(attributes or {})
     callee.chat(inner, 50)
     callee.end(inner)
     caller.end(outer)
@@ -153,8 +154,10 @@ def _call_across(service, remote, kinds=(SpanKind.INTERNAL, SpanKind.INTERNAL)):
         (_call_across("other", remote=True), [50, 100]),
         (_call_across("shop", remote=True, kinds=(SpanKind.CLIENT, SpanKind.SERVER)), [50, 100]),
         (_call_across("shop", remote=False), [150]),
+        (_call_across("shop", remote=True, attributes={"logfire.span_type": "span"}), [150]),
+        (_call_across("other", remote=True, attributes={"logfire.span_type": "span"}), [50, 100]),
     ],
-    ids=["another service", "a replica of the service", "a sub-agent"],
+    ids=["another service", "a replica", "a sub-agent", "a Logfire thread", "another Logfire service"],
 )
 def test_a_remote_parent_starts_a_run(save, write, spans, totals):
     runs = read_runs([save(write(spans))], Config.of())

@@ -22,6 +22,7 @@ def _skip_preview(role: Role | None, name: str, scope: str, attributes: Attribut
 DIALECT = Dialect(
     needs=["request_data"],
     corrections=[(_SPAN_TYPE, _skip_preview)],
+    flags_local_parents=[_SPAN_TYPE],
     half=[_half],
     provider_usage=["gen_ai.usage.raw"],
 )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.stacks import ONLY_REPEAT_SEEN, assert_loopy, having, needs, run_python
+from tests.support.stacks import ONLY_REPEAT_SEEN, assert_loopy, having, needs, run_python, totals
 
 needs("langfuse")
 
@@ -24,6 +24,27 @@ def test_logfire(flags):
     exported = run_python("examples/with_logfire.py", *flags, **LOGFIRE)
     assert_loopy(exported.spans, ONLY_REPEAT_SEEN)
     assert "otel-tokencast" not in exported.stderr
+
+
+def test_work_that_logfire_hands_to_a_thread_pool_stays_in_its_run():
+    application = """
+from concurrent.futures import ThreadPoolExecutor
+import logfire, otel_tokencast
+from opentelemetry import trace
+
+logfire.configure(send_to_logfire=False)
+trace.get_tracer_provider().add_span_processor(otel_tokencast.TokenCastSpanProcessor(forecast_every=0))
+
+def chat(tokens):
+    usage = {"gen_ai.usage.input_tokens": tokens, "gen_ai.usage.output_tokens": 1}
+    trace.get_tracer("app").start_span("chat", attributes={"gen_ai.operation.name": "chat", **usage}).end()
+
+with otel_tokencast.run("shopper"), ThreadPoolExecutor(2) as pool:
+    list(pool.map(chat, [10, 20, 30]))
+"""
+    spans = run_python("-c", application, **LOGFIRE).spans
+    assert sum(span.remote_parent for span in spans) == 3
+    assert totals(spans) == [(63, 3, 0)]
 
 
 def test_logfires_additional_span_processors_get_one_line_that_says_what_to_change():
