@@ -1,7 +1,8 @@
 """See where an LLM agent's money goes. The names in `__all__` are the public API; the modules are not."""
 
-from otel_tokencast.current import CallForecast, CurrentRun, current_run, estimate, run
+from otel_tokencast.current import CallForecast, CurrentRun, current_run, estimate
 from otel_tokencast.forecast.interface import Estimate
+from otel_tokencast.marking import run
 from otel_tokencast.processor import TokenCastSpanProcessor
 
 __all__ = [

@@ -1,5 +1,6 @@
 """The options, their checks, and their environment variables."""
 
+import contextlib
 import json
 import logging
 import math
@@ -91,7 +92,15 @@ def _split_names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
-def _option(default: Any, check: Callable[[Any], Any], parse: Callable[[str], Any]) -> Any:
+def _literal(text: str) -> Any:
+    """A number or a switch. Anything else stays text, for the option's check to say what it wants."""
+    for parse in (int, float, {"true": True, "false": False}.__getitem__):
+        with contextlib.suppress(ValueError, KeyError):
+            return parse(text.lower())
+    return text
+
+
+def _option(default: Any, check: Callable[[Any], Any], parse: Callable[[str], Any] = _literal) -> Any:
     return field(default=default, metadata={"check": check, "parse": parse})
 
 
@@ -99,18 +108,18 @@ def _option(default: Any, check: Callable[[Any], Any], parse: Callable[[str], An
 class Config:
     """Checked options. Build one with `of` or `from_environment`."""
 
-    waste_threshold: float = _option(0.30, _number(zero=True, most=1), float)
-    budget_tokens: int | None = _option(None, _number(whole=True), int)
-    budget_usd: float | None = _option(None, _number(), float)
-    price_per_1m: float | None = _option(None, _number(zero=True), float)
+    waste_threshold: float = _option(0.30, _number(zero=True, most=1))
+    budget_tokens: int | None = _option(None, _number(whole=True))
+    budget_usd: float | None = _option(None, _number())
+    price_per_1m: float | None = _option(None, _number(zero=True))
     prices: Mapping[str, Rates | str] | None = _option(None, _prices, json.loads)
     repeat_exempt_tools: frozenset[str] = _option(frozenset(), _names, _split_names)
     stuck_sensitivity: Sensitivity = _option("normal", _sensitivity, str.lower)
     forecast_model: str | None = _option(None, _file, str)
-    forecast_every: int = _option(1, _number(whole=True, zero=True), int)
-    forecast_history: bool = _option(True, _switch, lambda text: json.loads(text.lower()))
-    max_runs: int = _option(10_000, _number(whole=True), int)
-    idle_timeout: float = _option(3600.0, _number(), float)
+    forecast_every: int = _option(1, _number(whole=True, zero=True))
+    forecast_history: bool = _option(True, _switch)
+    max_runs: int = _option(10_000, _number(whole=True))
+    idle_timeout: float = _option(3600.0, _number())
 
     @classmethod
     def of(cls, **options: Any) -> "Config":

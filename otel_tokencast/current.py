@@ -1,15 +1,12 @@
 """What an application can ask about the run that it is in."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from opentelemetry import trace
 
 from otel_tokencast import sdk
-from otel_tokencast.config import check_option
-from otel_tokencast.diagnostics import Diagnostics
 from otel_tokencast.dialects.calls import count_messages
 from otel_tokencast.dialects.values import count, label, parsed, text
 from otel_tokencast.forecast.interface import CallOutlook, Estimate, Forecaster
@@ -21,7 +18,6 @@ from otel_tokencast.runs.tree import Node, span_key
 StopKind = Literal["over_budget", "stuck", "forecast_over_budget"]
 
 _T = TypeVar("_T")
-_diagnostics = functools.cache(Diagnostics)
 
 
 class _Stop(NamedTuple):
@@ -66,11 +62,17 @@ class CurrentRun:
         self._live, self._node = live, node
 
     def _read(self, read: Callable[[Run], _T]) -> _T | None:
+        live, node = self._live, self._node
+        if live is None or node is None:
+            return None
+
         def from_run() -> _T | None:
-            run = None if self._node is None else self._node.run or self._node.top().run
+            run = node.run or node.top().run
+            if run is not None and run.evicted and (successor := live.tracker.registry.find(node.key)):
+                run = successor.run
             return None if run is None or run.evicted else read(run)
 
-        return _guarded(self._live, from_run)
+        return _guarded(live, from_run)
 
     def __bool__(self) -> bool:
         return bool(self._read(lambda run: True))
@@ -153,47 +155,6 @@ def current_run() -> CurrentRun:
         if (node := live.tracker.registry.find(span_key(context.trace_id, context.span_id))) is not None:
             return CurrentRun(live, node)
     return CurrentRun(lives[0] if lives else None, None)
-
-
-@contextlib.contextmanager
-def run(
-    name: str,
-    *,
-    budget_tokens: int | None = None,
-    budget_usd: float | None = None,
-    tracer_provider: trace.TracerProvider | None = None,
-) -> Iterator[CurrentRun]:
-    """Mark a run by hand, with an agent span around it. Inside another run, it marks a sub-agent.
-
-    Args:
-        name: The run's `run.name`.
-        budget_tokens: A budget for this run, in place of the processor's.
-        budget_usd: The same in dollars.
-        tracer_provider: The provider that has the processor, if that is not the global one.
-    """
-    if not isinstance(name, str):
-        raise TypeError(f"name must be a string, not {name!r}")
-    tokens, usd = check_option("budget_tokens", budget_tokens), check_option("budget_usd", budget_usd)
-    tracer = trace.get_tracer("otel_tokencast", tracer_provider=tracer_provider)
-    attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}
-    with tracer.start_as_current_span(f"invoke_agent {name}", attributes=attributes) as span:
-        current = current_run()
-
-        def set_budget(opened: Run) -> None:
-            if opened.root is current._node:
-                opened.budget_tokens, opened.budget_usd = (
-                    tokens or opened.budget_tokens,
-                    usd or opened.budget_usd,
-                )
-            elif tokens or usd:
-                _diagnostics().once(
-                    "A run() inside another run is a sub-agent of it, so its own budget is ignored."
-                )
-
-        current._read(set_budget)
-        if current._live is not None and not span.get_span_context().is_valid:
-            _diagnostics().once("run() found no global tracer provider. Set one, or pass it tracer_provider.")
-        yield current
 
 
 def estimate(

@@ -36,6 +36,9 @@ _USAGE_LOST = (
     "An LLM span lost its usage to the limit on attributes, so its run's totals are too low. "
     "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT."
 )
+_OPTIONS_IGNORED = (
+    "This provider has two TokenCastSpanProcessors with different options. The second one's are ignored."
+)
 
 _instances: "weakref.WeakValueDictionary[int, Live]" = weakref.WeakValueDictionary()
 
@@ -70,7 +73,7 @@ class Live:
         self.busy = False
         self._backlog: deque[tuple[Node | None, Span, Reading]] = deque(maxlen=_MAX_BACKLOG)
         self._evictions: list[tuple[str, str]] = []
-        self._configured = configured
+        self._config, self._configured = config, configured
         _instances[id(self)] = self
 
     def start(self, span: Any, parent_context: Context | None) -> None:
@@ -108,7 +111,11 @@ class Live:
 
     def _takes_over(self, other: "Live", node: Node) -> bool:
         """Of two processors on one provider, the first does the work, unless only the second has options."""
-        if other is self or other._configured or not self._configured:
+        if other is self or not self._configured:
+            return False
+        if other._configured:
+            if other._config != self._config:
+                self.diagnostics.once(_OPTIONS_IGNORED)
             return False
         with other.lock:
             if node.run is not None:

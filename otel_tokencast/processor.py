@@ -109,6 +109,10 @@ class TokenCastSpanProcessor(SpanProcessor):
             self._hook_missing = True
             self._diagnostics.once(_NO_HOOK)
 
+    def force_flush(self, timeout_millis: int = 30000) -> bool:
+        # Older SDKs inherit None, which the provider takes for a failure, and flushes no later processor.
+        return True
+
 
 def _forecaster(config: Config, from_keyword: bool) -> Forecaster | None:
     if not config.forecast_every:

@@ -69,6 +69,8 @@ def snapshot(span: Any, attributes: Attributes) -> Span:
         [(event.name, event.attributes or {}) for event in span.events] if has_events else (),
         parent is not None and parent.is_remote,
         lost_attributes(span),
+        "reported",
+        getattr(getattr(span, "_attributes", None), "max_value_len", None),
     )
 
 

@@ -26,3 +26,4 @@ class Span:
     remote_parent: bool = False  # the parent ran in another process
     dropped_attributes: int = 0
     usage_source: UsageSource = "reported"  # another only where a file reader counted the usage itself
+    value_limit: int | None = None  # the length that longer values were cut to, where that is known

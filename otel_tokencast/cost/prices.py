@@ -17,6 +17,10 @@ from otel_tokencast.steps import LlmCall, Usage
 _PERIOD_SECONDS = 900
 _LAST_PERIOD = 2**32 // _PERIOD_SECONDS
 _PROVIDER_ALIASES = {"gcp.gen_ai": "google", "x_ai": "x-ai", "azure.ai.inference": "azure"}
+# A host's price for the same open weights is not what it costs to run them yourself.
+_SELF_HOSTED = frozenset(
+    {"ollama", "ollama_chat", "vllm", "hosted_vllm", "lmstudio", "lm_studio", "llama_cpp", "llamafile"}
+)
 
 
 class _Tariff(NamedTuple):
@@ -61,6 +65,8 @@ class Pricer:
             names = [own]
         elif self._flat is not None:
             return self._flat
+        elif any(each.partition("/")[0].lower() in _SELF_HOSTED for each in (*names, provider or "")):
+            return None
         listed = next((info for name in names if (info := _listed(name, provider))), None)
         when = datetime.fromtimestamp(period * _PERIOD_SECONDS, UTC)
         return None if listed is None else _listed_tariff(listed.get_prices(when))

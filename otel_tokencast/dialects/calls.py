@@ -17,6 +17,7 @@ _FINISHES: dict[str, Finish] = {
     **dict.fromkeys(("stop", "end_turn", "stop_sequence", "completed", "complete"), "stop"),
     **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), "length"),
 }
+_MASKED_FIELD = re.compile(r'"\[(?:REDACTED\]"|redacted\]"|Filtered\]"|Scrubbed due to )')
 # Exceptions that frameworks use to pause, hand over or cancel.
 _CONTROL_FLOW = re.compile(
     r"(?:[\w.]*\.)?(?:GraphInterrupt|NodeInterrupt|GraphBubbleUp|ParentCommand|InterruptException"
@@ -43,13 +44,13 @@ def read_llm_call(span: Span, counter: TokenCounter) -> LlmCall | None:
     call.response_id, call.half = label(first(span, dialect.response_id)), first(span, dialect.half)
     finish = first(span, dialect.finish)
     recorded = first(span, dialect.output)
-    output = [] if recorded is None else [read_message(raw) for raw in raw_messages(recorded)]
+    output = [] if recorded is None else _messages(recorded)
     if output:
         call.requests = [
             asked for each in output for asked in each.calls if asked.name not in dialect.answer_tools
         ]
         for asked in call.requests:
-            asked.arguments = _recorded(asked.arguments)
+            asked.arguments = _recorded(asked.arguments, span)
         if not any(each.withheld for each in output) and all(a.arguments is not None for a in call.requests):
             call.reply = "\n".join([each.text for each in output if each.text])
         finish = finish or output[-1].finish
@@ -83,24 +84,28 @@ def _finish(reason: Any) -> Finish | None:
 def _counted_usage(
     span: Span, dialect: Dialect, output: list[Message], counter: TokenCounter
 ) -> Usage | None:
-    sent = [*_texts(first(span, dialect.instructions)), *_texts(first(span, dialect.input))]
-    received = [piece for message in output for piece in _pieces(message)]
-    if not sent and not received:
+    sent = [*_messages(first(span, dialect.instructions)), *_messages(first(span, dialect.input))]
+    if any(message.cut for message in (*sent, *output)):
         return None
-    return Usage(sum(map(counter.count, sent)), sum(map(counter.count, received)), source=counter.source)
+    usage = Usage(_tokens(sent, counter), _tokens(output, counter), source=counter.source)
+    return usage if usage.input or usage.output else None
 
 
 def count_messages(messages: Any, counter: TokenCounter) -> int | None:
-    return sum(map(counter.count, _texts(messages))) or None
+    return _tokens(_messages(messages), counter) or None
 
 
-def _texts(messages: Any) -> list[str]:
-    return [piece for raw in raw_messages(messages) for piece in _pieces(read_message(raw))]
+def _messages(recorded: Any) -> list[Message]:
+    return [read_message(raw) for raw in raw_messages(recorded)]
 
 
-def _pieces(message: Message) -> list[str]:
-    pieces = [message.text, *(call.arguments for call in message.calls), *(r.result for r in message.results)]
-    return [piece for piece in pieces if piece]
+def _tokens(messages: list[Message], counter: TokenCounter) -> int:
+    return sum(
+        counter.count(piece)
+        for each in messages
+        for piece in (each.text, *(call.arguments for call in each.calls), *(r.result for r in each.results))
+        if piece
+    )
 
 
 def read_prompt(span: Span) -> Prompt | None:
@@ -131,10 +136,10 @@ def read_tool_call(span: Span) -> ToolCall | None:
     tool = ToolCall(
         name,
         label(first(span, dialect.tool_call_id)),
-        _recorded(text(first(span, dialect.tool_arguments))),
+        _recorded(text(first(span, dialect.tool_arguments)), span),
         text(first(span, dialect.tool_result)),
     )
-    if tool.result and len(tool.result) < 16 and tool.result in REDACTED:
+    if tool.result and (len(tool.result) == span.value_limit or _is_masked(tool.result)):
         tool.result = None
     stated = span.attributes.get("error.type")
     raised = label(event_field(span, "exception", "exception.type")) if span.events else None
@@ -150,8 +155,15 @@ def read_tool_call(span: Span) -> ToolCall | None:
     return tool
 
 
-def _recorded(arguments: str | None) -> str | None:
-    return None if arguments is None or (len(arguments) < 16 and arguments in REDACTED) else arguments
+def _recorded(arguments: str | None, span: Span) -> str | None:
+    """None where any part is cut off or masked, since that may be the part that differs."""
+    if arguments is None or len(arguments) == span.value_limit or _is_masked(arguments):
+        return None
+    return None if _MASKED_FIELD.search(arguments) else arguments
+
+
+def _is_masked(value: str) -> bool:
+    return value in REDACTED if len(value) < 16 else value.startswith("[Scrubbed due to ")
 
 
 def _reports_error(result: str | None) -> bool:

@@ -7,7 +7,9 @@ from typing import Any
 from otel_tokencast.dialects.values import dig, label, parsed, text
 from otel_tokencast.steps import ToolCall
 
-REDACTED = frozenset({"", "__REDACTED__", "<redacted>", "[REDACTED]", "[redacted]", "<elided>", "N/A"})
+REDACTED = frozenset(
+    {"", "__REDACTED__", "<redacted>", "[REDACTED]", "[redacted]", "[Filtered]", "***", "<elided>", "N/A"}
+)
 
 _ENVELOPES = ("messages", "choices", "contents", "candidates", "input", "output")
 _CALL_TYPES = frozenset({"tool_call", "tool_use", "tool-call", "function_call", "function"})
@@ -31,6 +33,7 @@ class Message:
     results: list[ToolCall] = field(default_factory=list)
     finish: Any = None
     withheld: bool = False  # it had text, which was not recorded
+    cut: bool = False  # a length limit left too little of it to read
 
 
 def raw_messages(value: Any) -> Sequence[Any]:
@@ -46,6 +49,8 @@ def raw_messages(value: Any) -> Sequence[Any]:
 def read_message(raw: Any) -> Message:
     if not isinstance(raw, dict):
         raw = parsed(raw)
+        if isinstance(raw, str) and raw.startswith(('[{"', '{"')):
+            return Message(None, withheld=True, cut=True)
         if not isinstance(raw, dict):
             return Message(None, raw if isinstance(raw, str) and raw not in REDACTED else "")
     finish = raw.get("finish_reason") or raw.get("stop_reason")

@@ -96,4 +96,6 @@ def _watch(run: Run, entry: Entry, asked: list[Entry]) -> None:
 
 
 def _digest(entries: Sequence[Entry]) -> int:
-    return int.from_bytes(hashlib.sha256(ascii(entries).encode()).digest()[:16])
+    # Sorted, so that the order of the arguments' keys makes no difference.
+    plain = [entry._replace(arguments="".join(sorted(entry.arguments or ""))) for entry in entries]
+    return int.from_bytes(hashlib.sha256(ascii(plain).encode()).digest()[:16])

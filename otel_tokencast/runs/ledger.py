@@ -25,8 +25,8 @@ class Step:
 
     __slots__ = (
         "asked", "call_id", "cost", "done", "end", "failed", "fingerprint", "index", "is_call", "lane",
-        "name", "parent", "pressed", "priced", "record", "repeated", "sent", "source", "span_id", "spanless",
-        "start", "tokens",
+        "name", "parent", "passes_on", "pressed", "priced", "record", "repeated", "sent", "source", "span_id",
+        "spanless", "start", "tokens",
     )  # fmt: skip
 
     def __init__(self, is_call: bool, start: int, span_id: int, lane: Lane, parent: Node | None) -> None:
@@ -50,6 +50,7 @@ class Step:
         self.call_id: str | None = None
         self.fingerprint: int | None = None
         self.failed = self.repeated = False
+        self.passes_on = False  # its failure only ends trouble that began inside it
         self.spanless = False  # known only from the model's output
 
     def bill(self, usage: Usage | None, cost: float | None, priced: bool) -> None:
@@ -206,9 +207,8 @@ class Ledger:
     def review(self) -> None:
         """Work out the first signal and the tail again."""
         floor = self._signals_from
-        signal = next(
-            (s for s in self.steps if (s.failed or s.repeated or s.pressed) and s.start >= floor), None
-        )
+        signals = (s for s in self.steps if (s.failed and not s.passes_on) or s.repeated or s.pressed)
+        signal = next((s for s in signals if s.start >= floor), None)
         settled = self._settled_signal
         if settled is not None and settled.done and (signal is None or settled.start <= signal.start):
             signal = settled

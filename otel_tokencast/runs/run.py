@@ -7,10 +7,11 @@ from otel_tokencast.cost.rates import dollars
 from otel_tokencast.forecast.interface import Estimate
 from otel_tokencast.runs.lane import Lane
 from otel_tokencast.runs.ledger import Ledger, Step
-from otel_tokencast.runs.stuck import Stuck
+from otel_tokencast.runs.stuck import Stuck, StuckWatch
 from otel_tokencast.runs.tree import Node
 
 _PRESSURE = 0.8
+_MAX_FAILING = 16
 
 # Steps that nothing open can change are settled in batches, leaving a few for spans that are recorded late.
 _SETTLE_EVERY = 16
@@ -31,18 +32,27 @@ class Run:
         self.closed = self.evicted = self.joined = False
         self.has_tool_spans = False
         self.last_tool_start = 0
-        self.budget_tokens, self.budget_usd = config.budget_tokens, config.budget_usd
+        self.budget_tokens, self.budget_usd = root.budgets or (config.budget_tokens, config.budget_usd)
         self.task_start: Estimate | None = None
         self.projected: tuple[float, float] | None = None  # tokens and dollars that it will very likely reach
         self.stuck_reported = False
         self._stuck: dict[Lane, Stuck] = {}
+        self._failing: dict[str, StuckWatch] = {}
         self._pressed = False
         self._settle_at = _KEEP + _SETTLE_EVERY
 
     def lane_of(self, owner: Node) -> Lane:
         if owner.lane is None:
             owner.lane = Lane(owner, self.config)
+            if self._failing and owner.name is not None:
+                owner.lane.watch = self._failing.pop(owner.name, owner.lane.watch)
         return owner.lane
+
+    def note_return(self, name: str, watch: StuckWatch) -> None:
+        """A sub-agent that ends on a failure and is sent again is still on the same streak."""
+        self._failing.pop(name, None)
+        if watch.ended_on_failure and len(self._failing) < _MAX_FAILING:
+            self._failing[name] = watch
 
     @property
     def has_steps(self) -> bool:

@@ -8,7 +8,7 @@ from otel_tokencast.runs.lane import Lane, Request
 from otel_tokencast.runs.ledger import Step
 from otel_tokencast.runs.record import StepRecord
 from otel_tokencast.runs.run import Run
-from otel_tokencast.runs.tree import Node
+from otel_tokencast.runs.tree import Node, is_within
 from otel_tokencast.runs.twins import counted_tool
 from otel_tokencast.spans import Span
 from otel_tokencast.steps import ToolCall
@@ -44,6 +44,8 @@ def enter_tool_span(run: Run, lane: Lane, node: Node, span: Span, tool: ToolCall
         _take_over(run, stand_in, step)
     if tool.paused:
         step.fingerprint = None
+    if tool.failed and ledger.signal is not None and ledger.tail.calls:
+        step.passes_on = is_within(ledger.signal.parent, node)
     lane.last_tool = step
     _finish(run, step, tool)
     if not observed and not tool.paused:
@@ -100,7 +102,7 @@ def _finish(run: Run, step: Step, tool: ToolCall) -> None:
     step.name, step.call_id, step.failed = tool.name, tool.call_id, tool.failed
     ledger.finish(step)
     lane.check_repeat(step, ledger)
-    if step.failed:
+    if step.failed and not step.passes_on:
         ledger.consider(step)
     if ledger.history is not None:
         step.record = StepRecord(0, "tool", tool.name, input_text=tool.arguments, output_text=tool.result)

@@ -17,7 +17,7 @@ from otel_tokencast.runs.report import Report, add_call, add_totals, run_so_far
 from otel_tokencast.runs.run import Run
 from otel_tokencast.runs.tool_steps import enter_tool_span, resolve_requests
 from otel_tokencast.runs.tree import Node
-from otel_tokencast.runs.twins import enclosing_call
+from otel_tokencast.runs.twins import enclosing_call, will_take_over
 from otel_tokencast.spans import Span
 from otel_tokencast.steps import Role
 
@@ -57,9 +57,7 @@ class Tracker:
             while parent.ended and parent.parent is not None and not parent.is_root:
                 parent = node.parent = parent.parent
             if parent.run is not None and parent.run.evicted:
-                found = registry.find(parent.key)
-                usable = found is not None and (found.run is None or not found.run.evicted)
-                parent = node.parent = found if found and usable else self.stand_in(parent.key, now)
+                parent = node.parent = self._successor(parent.key, parent.run, now)
             if not parent.placed:
                 self._place(parent, now)
             registry.touch(parent, now)
@@ -70,6 +68,14 @@ class Tracker:
         # A step with no parent waits for its end, which may name its conversation.
         if role is not None and (parent is not None if role == "llm" or role == "tool" else node.sure):
             self._place(node, now)
+
+    def _successor(self, key: int, evicted: Run, now: float) -> Node:
+        """Stands for a span of an evicted run that goes on. The figures start again, under the same terms."""
+        node = self.registry.find(key)
+        if node is None or (node.run is not None and node.run.evicted):
+            node = self.stand_in(key, now)
+            node.name, node.budgets = evicted.name, (evicted.budget_tokens, evicted.budget_usd)
+        return node
 
     def _place(self, node: Node, now: float) -> None:
         # Attributes are often set just after a span starts, so look again.
@@ -132,7 +138,11 @@ class Tracker:
             step = entered and entered.step
         elif reading.tool is not None:
             run = self.membership.run_of(node, now)
-            step = enter_tool_span(run, run.lane_of(node.lane_owner()), node, span, reading.tool)
+            owner = node.lane_owner()
+            step = enter_tool_span(run, run.lane_of(owner), node, span, reading.tool)
+            if owner.role == "tool" and owner is not node and will_take_over(self._look(owner.source), step):
+                self._leave(node, step, None)
+                return None
         elif role == "agent" and run is not None:
             entered = self.calls.enter_agent_usage(run, node, span)
 
@@ -169,11 +179,12 @@ class Tracker:
         lane = node.lane
         if lane is None:
             return
-        if (
-            node.role == "agent" and node is not run.root
-        ):  # the tools that it asked for may yet run outside it
+        if node.role == "agent" and node is not run.root:
+            # The tools that it asked for may yet run outside it.
             run.lane_of(node.lane_owner()).requests += lane.requests
             lane.requests = []
+            if node.name is not None:
+                run.note_return(node.name, lane.watch)
         elif lane.requests:
             resolve_requests(run, lane, None, ())
         if lane.outlook is not None:

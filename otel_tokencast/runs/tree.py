@@ -30,6 +30,7 @@ class Node:
     role: Role | None = None
     sure: bool = False  # the role is stated, not guessed
     name: str | None = None  # of an agent or chain
+    budgets: tuple[int | None, float | None] | None = None  # of the evicted run that it carries on
     placed: bool = False  # its run is decided, which waits for a role, a child or its end
     ended: bool = False
     absent: bool = False  # it was not followed throughout, so its end brings no final figures

@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from otel_tokencast.dialects.calls import read_tool_call
 from otel_tokencast.runs.clock import MILLISECOND, latest_start
+from otel_tokencast.runs.fingerprint import fingerprint
 from otel_tokencast.spans import Span
 from otel_tokencast.steps import LlmCall, ToolCall, Usage
 
@@ -107,13 +109,23 @@ def _encloses(span: Span, step: Step) -> bool:
     return step.end <= span.end + (0 if span.start % MILLISECOND else MILLISECOND)
 
 
+def _same_tool(tool: ToolCall, key: int | None, inner: Step) -> bool:
+    """For a span and a step inside it."""
+    if tool.call_id is not None and inner.call_id is not None:
+        return tool.call_id == inner.call_id
+    return tool.name == inner.name and (key is None or inner.fingerprint in (None, key))
+
+
+def will_take_over(outer: Span | None, inner: Step) -> bool:
+    """Whether a tool span that is still open records the same call as a step inside it."""
+    tool = None if outer is None else read_tool_call(outer)
+    return tool is not None and _same_tool(tool, fingerprint(tool.name, tool.arguments), inner)
+
+
 def counted_tool(node: Node, span: Span, tool: ToolCall, key: int | None, lane: Lane) -> Step | None:
     below = node.tool_below
-    if below is not None and below.done and _encloses(span, below):
-        if tool.call_id is not None and below.call_id is not None:
-            return below if tool.call_id == below.call_id else None
-        if tool.name == below.name and (key is None or below.fingerprint in (None, key)):
-            return below
+    if below is not None and below.done and _encloses(span, below) and _same_tool(tool, key, below):
+        return below
     beside = lane.last_tool
     if beside is None or not beside.done or tool.call_id is None:
         return None

@@ -226,3 +226,13 @@ def test_without_a_sound_tokenizer_file_they_are_estimated_and_nothing_is_fetche
     tracing = Tracing()
     tracing.chat(None, **MESSAGES)
     assert (tracing.final["run.tokens"], tracing.final["run.usage_source"]) == (5, "estimate")
+
+
+def test_a_tool_in_two_nested_spans_has_one_index():
+    tracing = Tracing()
+    with tracing.agent():
+        for number in range(2):
+            tracing.chat()
+            with tracing.span("outer", tool_attributes("search", {"q": number})):
+                tracing.tool("search", {"q": number})
+    assert tracing.values("step.index") == [0, 1, 2, 3]

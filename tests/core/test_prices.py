@@ -77,3 +77,13 @@ def test_own_prices(options, cost):
     tracing.chat(model=ARN, **{"gen_ai.usage.cache_read.input_tokens": 40})
     assert tracing.final["run.cost_usd"] == pytest.approx(cost)
     assert "run.unpriced_calls" not in tracing.final
+
+
+@pytest.mark.parametrize(
+    ("model", "provider", "priced"),
+    [("deepseek-r1", "deepseek", True), ("deepseek-r1", "ollama", False), ("ollama/deepseek-r1", "", False)],
+)
+def test_a_self_hosted_model_does_not_take_a_hosts_price(model, provider, priced):
+    tracing = Tracing()
+    tracing.chat(model=model, **{"gen_ai.provider.name": provider})
+    assert ("run.cost_usd" in tracing.reports[0]) == priced

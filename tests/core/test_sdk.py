@@ -2,7 +2,7 @@
 
 import pytest
 from opentelemetry.sdk.trace import SpanLimits, SpanProcessor, TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otel_tokencast import TokenCastSpanProcessor
@@ -94,3 +94,31 @@ def test_a_lost_write_gets_one_log_line(monkeypatch, caplog):
         span.end()
     (message,) = caplog.messages
     assert "were not kept" in message
+
+
+def test_a_flush_reaches_the_processors_after_ours():
+    exporter, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(processor())
+    provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=60_000))
+    provider.get_tracer("test").start_span("work").end()
+    assert provider.force_flush()
+    assert len(exporter.get_finished_spans()) == 1
+    provider.shutdown()
+
+
+def test_options_that_go_unused_get_one_log_line(caplog):
+    exported(chat_attributes(), processor(budget_tokens=5), processor(budget_tokens=5))
+    assert not caplog.messages
+    exported(chat_attributes(), processor(budget_tokens=5), processor(budget_tokens=6))
+    (message,) = caplog.messages
+    assert "second one's are ignored" in message
+
+
+def test_values_cut_by_the_length_limit_are_unknown():
+    tracing = Tracing(provider=TracerProvider(span_limits=SpanLimits(max_attribute_length=40)))
+    with tracing.agent():
+        for number in range(4):
+            tracing.chat(None, asks=[("sh", {"run": "x" * 50})])
+            tracing.tool("sh", f"{'cd somewhere; ' * 4}cat {number}", f"{'banner ' * 9}{number}")
+    assert tracing.final["run.usage_source"] == "missing"
+    assert not {"run.tokens", "first_signal.kind", "alert.stuck"} & tracing.final.keys()

@@ -37,6 +37,7 @@ def test_reads_a_failure_from_a_result(result):
         "<returncode>0</returncode>",
         '{"error": null, "rows": 3}',
         '{"error": ""}',
+        '{"error": "none"}',
         '{"error": false}',
         '{"error": {}}',
         "try:\n    run()\nexcept ValueError: pass",

@@ -10,6 +10,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import StatusCode
 
 from otel_tokencast import TokenCastSpanProcessor
+from tests.support.tracing import Tracing
 
 CHAT = {
     "gen_ai.operation.name": "chat",
@@ -105,3 +106,15 @@ def test_a_failing_tool_is_flagged_before_the_last_llm_call(arguments):
 
 def test_off_never_fires():
     assert not kinds(run([tool("pay", {}, failed=True)] * 9, stuck_sensitivity="off"))
+
+
+@pytest.mark.parametrize(("names", "stuck"), [("aaaa", True), ("abcd", False)])
+def test_a_sub_agent_that_is_sent_again_after_failing_keeps_its_count(names, stuck):
+    tracing = Tracing()
+    with tracing.agent("boss"):
+        for name in names:
+            tracing.chat()
+            with tracing.agent(name):
+                tracing.chat()
+                tracing.tool("get_price", {"symbol": "ACME"}, failed=True)
+    assert bool(tracing.values("alert.stuck")) == stuck

@@ -16,7 +16,7 @@ _OPENS_WITH_ERROR = re.compile(
       | <(?:tool_use_)?error>
       | (?:<returncode>|(?i:exit\ (?:code|status)):?\ )-?[1-9]
       | \{\s*["'](?:
-            error["']:\s*(?:["'][^"']|\{\s*["']|[Tt]rue)
+            error["']:\s*(?:["'](?!(?i:none|null|false|no|ok)?["'])|\{\s*["']|[Tt]rue)
           | (?:isError|is_error)["']:\s*[Tt]rue
           | (?:success|ok)["']:\s*[Ff]alse
           | status["']:\s*["']error["']

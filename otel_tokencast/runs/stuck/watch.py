@@ -21,6 +21,10 @@ class StuckWatch:
         self._dialogue = Dialogue()
         self._waiting = False
 
+    @property
+    def ended_on_failure(self) -> bool:
+        return self._history.failed
+
     def call_ended(self, call: LlmCall) -> None:
         if self._limits is None:
             return

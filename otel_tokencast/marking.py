@@ -1,0 +1,91 @@
+"""`run()`, for loops that have no agent span."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
+
+from opentelemetry import trace
+
+from otel_tokencast.config import check_option
+from otel_tokencast.current import CurrentRun, current_run
+from otel_tokencast.diagnostics import Diagnostics
+from otel_tokencast.runs.run import Run
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_diagnostics = functools.cache(Diagnostics)
+
+
+class _Marker:
+    """A context manager or a decorator. That of `contextlib` would end before a coroutine began."""
+
+    def __init__(self, mark: Callable[[], contextlib.AbstractContextManager[CurrentRun]]) -> None:
+        self._mark = mark
+
+    def __enter__(self) -> CurrentRun:
+        self._open = self._mark()
+        return self._open.__enter__()
+
+    def __exit__(self, *raised: Any) -> None:
+        self._open.__exit__(*raised)
+
+    def __call__(self, function: _Function) -> _Function:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError("run() can't decorate a generator: put `with run(...)` around the loop over it")
+
+        async def awaited(*arguments: Any, **keywords: Any) -> Any:
+            with self._mark():
+                return await function(*arguments, **keywords)
+
+        def called(*arguments: Any, **keywords: Any) -> Any:
+            with self._mark():
+                return function(*arguments, **keywords)
+
+        wrapper = awaited if inspect.iscoroutinefunction(function) else called
+        return cast(_Function, functools.wraps(function)(wrapper))
+
+
+def run(
+    name: str,
+    *,
+    budget_tokens: int | None = None,
+    budget_usd: float | None = None,
+    tracer_provider: trace.TracerProvider | None = None,
+) -> _Marker:
+    """Mark a block or a function as a run, with an agent span. Inside another run, it marks a sub-agent.
+
+    Args:
+        name: The run's `run.name`.
+        budget_tokens: A budget for this run, in place of the processor's.
+        budget_usd: The same in dollars.
+        tracer_provider: The provider that has the processor, if that is not the global one.
+    """
+    if not isinstance(name, str):
+        raise TypeError(f"name must be a string, not {name!r}")
+    tokens, usd = check_option("budget_tokens", budget_tokens), check_option("budget_usd", budget_usd)
+    return _Marker(lambda: _marked(name, tokens, usd, tracer_provider))
+
+
+@contextlib.contextmanager
+def _marked(
+    name: str, tokens: int | None, usd: float | None, provider: trace.TracerProvider | None
+) -> Iterator[CurrentRun]:
+    tracer = trace.get_tracer("otel_tokencast", tracer_provider=provider)
+    attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}
+    with tracer.start_as_current_span(f"invoke_agent {name}", attributes=attributes) as span:
+        current = current_run()
+
+        def set_budget(opened: Run) -> None:
+            if opened.root is current._node:
+                opened.budget_tokens = tokens or opened.budget_tokens
+                opened.budget_usd = usd or opened.budget_usd
+            elif tokens or usd:
+                _diagnostics().once(
+                    "A run() inside another run is a sub-agent of it, so its own budget is ignored."
+                )
+
+        current._read(set_budget)
+        if current._live is not None and not span.get_span_context().is_valid:
+            _diagnostics().once("run() found no global tracer provider. Set one, or pass it tracer_provider.")
+        yield current

@@ -1,0 +1,61 @@
+"""`run()` as a decorator, and across an eviction."""
+
+import asyncio
+
+import pytest
+from opentelemetry.context import Context
+
+from otel_tokencast import run
+from tests.support.tracing import AGENT, Tracing
+
+
+def test_each_call_of_a_decorated_function_is_a_run():
+    tracing = Tracing()
+
+    @run("job", tracer_provider=tracing.provider)
+    def job(tokens):
+        tracing.chat(tokens, 0)
+        return tokens
+
+    assert [job(5), job(7)] == [5, 7]
+    assert [final["run.tokens"] for final in tracing.finals] == [5, 7]
+
+
+def test_a_decorated_coroutine_is_a_run_until_it_returns():
+    tracing = Tracing()
+
+    @run("job", tracer_provider=tracing.provider)
+    async def job(tokens):
+        for _ in range(2):
+            await asyncio.sleep(0)
+            tracing.chat(tokens, 0)
+
+    async def both():
+        await asyncio.gather(job(5), job(7))
+
+    asyncio.run(both())
+    assert [final["run.tokens"] for final in tracing.finals] == [10, 14]
+
+
+def test_a_generator_is_refused():
+    with pytest.raises(TypeError, match="generator"):
+        run("job")(lambda: (yield))
+
+
+def test_an_exception_passes_through():
+    tracing = Tracing()
+    with pytest.raises(KeyError), run("job", tracer_provider=tracing.provider):
+        tracing.chat()
+        raise KeyError
+    assert tracing.final["run.name"] == "job"
+
+
+def test_a_run_that_goes_on_after_eviction_keeps_its_name_and_budget():
+    tracing = Tracing(max_runs=1)
+    with run("job", budget_tokens=150, tracer_provider=tracing.provider) as current:
+        tracing.chat()
+        tracing.tracer.start_span("another", context=Context(), attributes=AGENT).end()
+        tracing.chat()
+        tracing.chat()
+        assert (current.tokens, current.stop_kind) == (220, "over_budget")
+    assert tracing.values("run.name") == ["job"] * 3
