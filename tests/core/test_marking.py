@@ -44,9 +44,14 @@ def test_a_generator_is_refused():
 
 def test_an_exception_passes_through():
     tracing = Tracing()
-    with pytest.raises(KeyError), run("job", tracer_provider=tracing.provider):
+
+    @run("job", tracer_provider=tracing.provider)
+    def job():
         tracing.chat()
         raise KeyError
+
+    with pytest.raises(KeyError):
+        job()
     assert tracing.final["run.name"] == "job"
 
 

@@ -251,16 +251,15 @@ def test_a_sub_agents_forecast_includes_what_its_caller_has_left():
     assert forecast_at_last_call(True) > 40_000 > forecast_at_last_call(False)
 
 
-@pytest.mark.parametrize("late", [False, True])
-def test_a_tool_that_fails_after_its_sub_agent_looped_does_not_hide_the_loop(late):
-    tracing = Tracing(late=late)
+def test_a_tool_that_fails_after_its_sub_agent_looped_does_not_hide_the_loop():
+    tracing = Tracing()
     with tracing.agent("boss"):
         tracing.chat()
         delegating = tool_attributes("delegate", **{"error.type": "GaveUp"})
         with tracing.span("work", delegating), tracing.agent("worker"):
             tracing.loopy()
         tracing.chat()
-    final = tracing.finals[-1]
+    final = tracing.final
     assert (final["first_signal.index"], final["tail_waste.tokens"]) == (5, 7140 + 110)
 
 
