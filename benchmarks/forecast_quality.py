@@ -139,7 +139,7 @@ def known(corpus, model):
         for source in corpus.sources
     }
     print("\n| Floor share | Tokens saved | Points of completion lost |\n|---|---|---|")
-    for share in (None, 0, 0.25, 0.5):
+    for share in (None, 0.25, 0.5):
         saved, lost = replay_budgets(warm, budgets, share)
         name = f"{model.floor_share:.2f}, as calibrated" if share is None else share
         print(f"| {name} | {saved:.1%} | {100 * lost:.2f} |", flush=True)

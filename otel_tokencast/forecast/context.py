@@ -53,20 +53,10 @@ class Context:
     """The running state of one context. Its size and its work for a call don't grow with the run."""
 
     __slots__ = (
-        *(
-            "calls",
-            "error_at",
-            "errors",
-            "finish",
-            "first_input",
-            "model",
-            "next_output",
-            "output",
-            "outputs",
-        ),
-        *("reasoning", "repeats", "result_length", "row", "same_tool", "size", "spent", "step_tools"),
-        *("stop_at", "stops", "task_length", "tool", "tool_before", "trail", "unmeasured"),
-    )
+        "calls", "error_at", "errors", "finish", "first_input", "model", "next_output", "output", "outputs",
+        "reasoning", "repeats", "result_length", "row", "same_tool", "size", "spent", "step_tools", "stop_at",
+        "stops", "task_length", "tool", "tool_before", "trail", "unmeasured",
+    )  # fmt: skip
 
     def __init__(self) -> None:
         self.calls = self.unmeasured = self.spent = self.outputs = self.reasoning = self.model = 0
@@ -199,6 +189,11 @@ class Context:
             means[turn] / usual if weights[turn] else nan,
         )
         return row, usual
+
+    def next_call(self) -> float:
+        """What one more call costs if the context goes on growing as it has."""
+        growth = max(self.size - self.first_input, 0) / (self.calls - 1 or 1)
+        return self.size + growth + self.reasoning / self.calls
 
     def likely_input(self, profile: Profile) -> float:
         """A first guess at the next call's input, which the model then corrects."""

@@ -15,7 +15,7 @@ from otel_tokencast.forecast.context import (
     task_row,
     with_streamed,
 )
-from otel_tokencast.forecast.facts import MOST_TOKENS, call_facts, task_facts
+from otel_tokencast.forecast.facts import MOST_TOKENS, STOP, call_facts, task_facts
 from otel_tokencast.forecast.history import CACHE_SHARE, NO_RUNS, Profile, widened
 from otel_tokencast.forecast.interface import Estimate, Remaining
 from otel_tokencast.forecast.intervals import Quantiles
@@ -121,12 +121,16 @@ class LiveOutlook:
         high = middle if high < middle else high if high < _CEILING else _CEILING
         context.trail.note_forecast(low, high, familiar, adaptive)
         size = context.size
-        low, middle = size * expm1(low), size * expm1(middle)
+        low, middle, high = size * expm1(low), size * expm1(middle), size * expm1(high)
+        floor = low + forecaster.floor_share * (middle - low)
+        # An agent that is still at work makes one more call, however unsure the model is of the rest.
+        if middle and context.finish != STOP and (next_call := context.next_call()) > floor:
+            floor, middle, high = next_call, max(middle, next_call), max(high, next_call)
         return Remaining(
             round(middle),
             round(low),
-            round(size * expm1(high)),
-            round(low + forecaster.floor_share * (middle - low)),
+            round(high),
+            round(floor),
             self._usd_per_token(),
             profile.is_cold(context.model),
         )

@@ -23,7 +23,7 @@ def budgets_for(totals: Sequence[int]) -> list[float]:
 def replay_budgets(
     trials: Sequence[Trial], budgets: Mapping[str, Sequence[float]], floor_share: float | None = None
 ) -> Savings:
-    """The mean over each source's budgets, then over sources. `floor_share` replaces the model's own.
+    """The mean over each source's budgets, then over sources. `floor_share` raises the model's own.
 
     The cap stops a run after the call that takes it past the budget. The forecast stops it once spend plus
     the likely floor is past it. A run is complete if it makes its last call and ends within the budget.
@@ -38,7 +38,7 @@ def replay_budgets(
             if (left := call.remaining) is None
             else left.likely_floor
             if floor_share is None
-            else left.low + floor_share * (left.tokens - left.low)
+            else max(left.likely_floor, left.low + floor_share * (left.tokens - left.low))
             for call in trial.calls
         ]
         last = len(spent) - 1
