@@ -23,7 +23,7 @@ CELLS = SHARED + SHARED_CELLS
 _MEMORY = 200.0  # the most values that a mean or a word weighs, so it follows an agent that changes
 _WARM_RUNS, _WARM_MODEL_RUNS = 10, 3
 _MISSES_A_SIDE = 0.05
-_TRUST_PRIOR, _TRUST_PRIOR_WEIGHT, _MOST_TRUST = 0.5, 0.3, 0.8
+_TRUST_PRIOR, _TRUST_PRIOR_WEIGHT, _MOST_TRUST = 0.55, 3.0, 0.8
 
 
 def stage_of(calls: int) -> int:

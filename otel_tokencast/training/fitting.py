@@ -23,7 +23,7 @@ Progress = Callable[[str, int, int], None]
 
 FOLDS = 4
 CALIBRATION_FOLD = 0
-RUNS_A_SOURCE = 2000
+RUNS_A_SOURCE = 4000
 
 
 def no_progress(stage: str, done: int, total: int) -> None:

@@ -9,8 +9,10 @@ from otel_tokencast.training.boosting import Recipe, boost, scores
 from otel_tokencast.training.rows import Floats, Table
 
 COVERAGE = 0.9
-DIRECT = Recipe(120, 31, 0.35, "huber", 0.15)
-_ADAPTIVE = Recipe(120, 20, 0.35, "huber", 0.07)
+# A forecast walks every tree of these three, so they have few trees with many leaves.
+DIRECT = Recipe(48, 48, 0.8, "huber", 0.17)
+_ADAPTIVE = Recipe(40, 40, 0.9, "huber", 0.08)
+_ADAPTIVE_END = Recipe(14, 20, 0.45)
 _SMALL = Recipe(40, 12, 0.2)
 
 
@@ -51,9 +53,9 @@ def _by_run(table: Table) -> Floats:
     return table["weight"] * np.where(table["by_turn"], 0.4, 1.0)
 
 
-def _by_cost(table: Table, tokens: Floats) -> Floats:
+def _by_cost(table: Table) -> Floats:
     """An error in log tokens costs more where more tokens are at stake. Lives still weigh the same."""
-    stake, life = tokens**0.75, table["life"].astype(int)
+    stake, life = (table["size"] * np.exp(table["usual"])) ** 0.75, table["life"].astype(int)
     usual = np.bincount(life, stake * table["weight"])[life] / np.bincount(life, table["weight"])[life]
     weights: Floats = _by_run(table) * stake / usual
     return weights
@@ -63,13 +65,8 @@ def _familiar_weights(table: Table) -> Floats:
     # With no history, a reply to the user may end the run or only one turn of it. A source that is recognised
     # goes on as it really did. An agent that resembles none more likely makes one run for each turn.
     disguised, by_turn = table["disguised"] > 0, table["by_turn"] > 0
-    share = np.select([disguised & by_turn, disguised | by_turn], [0.5, 0.15], 1.0)
-    weights: Floats = _by_cost(table, table["size"] ** 0.5) * share
+    weights: Floats = _by_run(table) * np.select([disguised & by_turn, disguised | by_turn], [0.3, 0.1], 1.0)
     return weights
-
-
-def _adaptive_weights(table: Table) -> Floats:
-    return _by_cost(table, table["size"] * np.exp(table["usual"]))
 
 
 def _left(table: Table) -> Floats:
@@ -85,9 +82,9 @@ PARTS: Mapping[str, Part] = {
     "cold": Part("familiar", (_SMALL.at(0.05), _SMALL.at(0.95)), _left, _by_run),
     "adaptive": Part(
         "adaptive",
-        (_SMALL.at(0.05), _ADAPTIVE, _SMALL.at(0.95)),
+        (_ADAPTIVE_END.at(0.05), _ADAPTIVE, _ADAPTIVE_END.at(0.95)),
         lambda table: _left(table) / table["usual"],
-        _adaptive_weights,
+        _by_cost,
     ),
     "task": _quantiles("task", Recipe(30, 8, 0.15)),
     "input": _quantiles("input", _SMALL),

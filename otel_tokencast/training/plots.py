@@ -18,6 +18,7 @@ _TITLES = (
     "Error: forecast as a multiple of what was left",
 )
 _GUIDE = {"color": "#777", "dash": "dash", "width": 1}
+_MULTIPLES = (0.01, 0.1, 0.25, 0.5, 1, 2, 4, 10, 100)
 
 
 def _by_stage(comparison: Comparison, values: Floats) -> dict[str, Floats]:
@@ -76,7 +77,7 @@ def plots_page(comparisons: Mapping[str, Comparison]) -> str:
         yaxis2={"title": "covered", "tickformat": ".0%", "range": [0, 1.02]},
         xaxis3=share_of_run,
         yaxis3={"title": "tokens", "type": "log"},
-        xaxis4={"title": "forecast / actual, where neither is 0", "type": "log"},
+        xaxis4={"title": "forecast / actual, where neither is 0", "type": "log", "tickvals": _MULTIPLES},
         yaxis4={"title": "share of calls at or below", "tickformat": ".0%"},
     )
     page: str = figure.to_html(include_plotlyjs=True, div_id="plots", config={"displaylogo": False})

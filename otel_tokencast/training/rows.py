@@ -19,7 +19,7 @@ from otel_tokencast.training.lives import Life
 
 Floats = NDArray[np.float64]
 
-_ROWS_A_RUN = 4  # the calls of one run are so alike that more of them add little but time
+_ROWS_A_RUN = 6  # the calls of one run are so alike that more of them add little but time
 _COMMON = ("weight", "life", "fold", "disguised", "by_turn")
 # What is left, in multiples of the context's size, and the same split into the next few calls and the rest.
 _LEFT = ("size", "left", "calls_left", "prefix_calls", "prefix_cost", "prefix_end")

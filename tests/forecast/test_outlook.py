@@ -1,0 +1,153 @@
+"""The forecaster's promises to the tracker: sane for any input, and bounded."""
+
+import gc
+import math
+import pickle
+import tracemalloc
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from otel_tokencast.cost.rates import Rates
+from otel_tokencast.forecast.history import MOST_AGENTS, MOST_MODELS
+from otel_tokencast.forecast.loading import load_forecaster
+from otel_tokencast.steps import LlmCall, ToolCall, Usage
+
+RATES = Rates(input=3e-6, output=15e-6, cache_read=0.3e-6, cache_write=3.75e-6)
+LONG = " ".join(f"xylophone {chr(97 + number % 26) * (1 + number // 26)}" for number in range(99))
+
+counts = st.integers(0, 5000) | st.sampled_from([0, 1, 10**6, 10**11, 2**63, 10**400])
+texts = st.none() | st.text(max_size=20) | st.sampled_from([LONG, "\ud800", "会社" * 200])
+tools = st.builds(ToolCall, texts, arguments=texts, result=texts, failed=st.booleans())
+calls = st.builds(
+    LlmCall,
+    texts,
+    usage=st.none() | st.builds(Usage, counts, counts, *[st.none() | counts] * 3),
+    finish=st.sampled_from([None, "tool_call", "stop", "length", "other"]),
+    reply=texts,
+    requests=st.lists(tools, max_size=2),
+    user_text=texts,
+)
+
+
+@pytest.fixture(scope="module")
+def shared_forecaster():
+    return load_forecaster(None, learn=True)
+
+
+@pytest.fixture
+def forecaster():
+    return load_forecaster(None, learn=True)
+
+
+def assert_sane(forecast):
+    assert type(forecast.low) is type(forecast.tokens) is type(forecast.high) is int
+    assert 0 <= forecast.low <= forecast.tokens <= forecast.high < 2**63
+
+
+@settings(max_examples=200)
+@given(st.sampled_from([None, "a"]), texts, st.lists(calls | tools, max_size=14), st.none() | counts, counts)
+def test_every_forecast_is_ordered_and_fits_an_attribute(
+    shared_forecaster, agent, task, steps, sent, streamed
+):
+    outlook = shared_forecaster.open(agent)
+    assert_sane(outlook.task_start(None, task))
+    for step in steps:
+        assert_sane(outlook.call_start(None, sent).estimate(streamed))
+        if isinstance(step, ToolCall):
+            outlook.tool_ended(step, False)
+            continue
+        outlook.call_ended(step, RATES)
+        if remaining := outlook.remaining():
+            assert_sane(remaining)
+            assert remaining.low <= remaining.likely_floor <= remaining.tokens
+            assert RATES.cache_read <= remaining.usd_per_token <= RATES.output * (1 + 1e-9)
+    outlook.close()
+
+
+def work(outlook, count, size=2000, model="m"):
+    for number in range(count):
+        request = ToolCall(f"tool {number}", arguments=LONG, result=LONG, failed=number % 7 == 0)
+        usage = Usage(size + size // 20 * number, size // 10 + number)
+        outlook.call_ended(LlmCall(model, usage=usage, reply=LONG, requests=[request], user_text=LONG), RATES)
+        remaining = outlook.remaining()
+        outlook.tool_ended(request, False)
+    return remaining, usage
+
+
+def test_nothing_is_forecast_until_some_usage_is_known(forecaster):
+    outlook = forecaster.open("a")
+    assert outlook.remaining() is None
+    outlook.call_ended(LlmCall("m"), None)
+    assert outlook.remaining() is None
+    outlook.call_ended(LlmCall("m", usage=Usage(900, 30), finish="tool_call"), None)
+    outlook.call_ended(LlmCall("m", finish="tool_call"), None)
+    assert outlook.remaining().tokens > 450
+    assert outlook.remaining().usd_per_token is None
+
+
+@pytest.mark.parametrize("size", [10, 2000, 900_000])
+@pytest.mark.parametrize("count", [1, 30, 600])
+def test_a_working_agent_has_some_calls_left_at_any_scale(forecaster, size, count):
+    outlook = forecaster.open("a")
+    for number in range(count):
+        usage = Usage(size + size * number // 50, size // 10)
+        outlook.call_ended(LlmCall("m", usage=usage, finish="tool_call"), None)
+        outlook.tool_ended(ToolCall("look"), False)
+    assert usage.input / 2 <= outlook.remaining().tokens < 500 * usage.input
+
+
+def test_an_outlook_is_small_and_holds_no_text(forecaster):
+    work(forecaster.open("a"), 3)
+    gc.collect()
+    tracemalloc.start()
+    outlooks = [forecaster.open("a") for _ in range(10)]
+    for outlook in outlooks:
+        work(outlook, 300)
+    gc.collect()
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held / len(outlooks) < 2500  # one number kept for each of its 300 calls would be more
+    outlooks[0].close()
+    assert b"xylophone" not in pickle.dumps((outlooks[0].context, forecaster.history))
+
+
+def test_history_is_bounded_in_agents_and_models(forecaster):
+    for number in range(3 * MOST_AGENTS):
+        for agent in (f"one-off {number}", "steady"):
+            outlook = forecaster.open(agent)
+            work(outlook, 2, model=f"model {number}")
+            outlook.close()
+    profiles = forecaster.history.profiles.values()
+    assert len(profiles) == MOST_AGENTS
+    assert max(len(profile.by_model) for profile in profiles) == MOST_MODELS
+    assert not forecaster.open("steady").task_start(None, None).cold
+
+
+def test_the_price_follows_the_cache(forecaster):
+    def price(read, written):
+        outlook = forecaster.open("a")
+        for _ in range(12):
+            outlook.call_ended(
+                LlmCall("m", usage=Usage(10_000, 100, read, written), finish="tool_call"), RATES
+            )
+        return outlook.remaining().usd_per_token
+
+    for read, written in ((None, None), (9000, None), (9000, 1000)):
+        assert math.isclose(
+            price(read, written), RATES.cost(Usage(10_000, 100, read, written)) / 10_100, rel_tol=0.02
+        )
+
+
+def test_a_call_in_flight_costs_at_least_what_is_known_of_it(forecaster):
+    call = forecaster.open("a").call_start("m", 1200)
+    assert 1200 <= call.estimate(0).low < call.estimate(0).high < 10_000
+    for streamed in (10, 500, 50_000):
+        assert 1200 + streamed <= call.estimate(streamed).low < call.estimate(streamed).high
+
+
+def test_without_a_request_the_input_is_forecast_from_the_context(forecaster):
+    outlook = forecaster.open("a")
+    _, usage = work(outlook, 5, size=50_000)
+    assert usage.input < outlook.call_start("m", None).estimate(0).tokens < 1.5 * usage.input
