@@ -23,6 +23,8 @@ def _number(*, whole: bool = False, zero: bool = False, most: float = math.inf) 
     wanted += f" from 0 to {most}" if most < math.inf else " of 0 or more" if zero else " above 0"
 
     def check(value: Any) -> float:
+        if whole and isinstance(value, float) and value.is_integer():  # such as 1e6
+            value = int(value)
         if isinstance(value, bool) or not isinstance(value, int if whole else int | float):
             raise TypeError(f"must be {wanted}, not {value!r}")
         if not (0 <= value <= most and value < 1e18) or (value == 0 and not zero):
@@ -137,6 +139,10 @@ class Config:
                     values[name] = option["check"](option["parse"](text))
                 except (TypeError, ValueError, RecursionError) as error:
                     _logger.warning("Ignoring %s and using the default: %s", variable, error)
+        known = {ENV_PREFIX + name.upper() for name in _OPTIONS}
+        for variable in sorted(os.environ.keys() - known):
+            if variable.startswith(ENV_PREFIX):
+                _logger.warning("Ignoring %s, which is no option of otel-tokencast", variable)
         return cls(**values)
 
 

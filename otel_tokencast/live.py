@@ -10,7 +10,7 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 
 from otel_tokencast import sdk
-from otel_tokencast.attributes import RUN_ID
+from otel_tokencast.attributes import RUN_ID, RUN_UNPRICED_CALLS
 from otel_tokencast.config import Config
 from otel_tokencast.cost.prices import Pricer
 from otel_tokencast.cost.tokens import TokenCounter
@@ -35,6 +35,10 @@ _MAX_BACKLOG = 1024
 _USAGE_LOST = (
     "An LLM span lost its usage to the limit on attributes, so its run's totals are too low. "
     "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT."
+)
+_BUDGET_BLIND = (
+    "A run with a dollar budget called a model that has no price, so that budget leaves those calls out. "
+    "Set the prices option, or budget in tokens."
 )
 _OPTIONS_IGNORED = (
     "This provider has two TokenCastSpanProcessors with different options. The second one's are ignored."
@@ -166,6 +170,8 @@ class Live:
                 self.busy = False
         if self._evictions:
             self._report_evictions()
+        if report and RUN_UNPRICED_CALLS in report and node and (run := node.run) and run.budget_usd:
+            self.diagnostics.once(_BUDGET_BLIND)
         return report
 
     def _end(self, node: Node | None, span: Span, reading: Reading) -> Report | None:

@@ -30,6 +30,12 @@ class _Marker:
     def __exit__(self, *raised: Any) -> None:
         self._open.__exit__(*raised)
 
+    async def __aenter__(self) -> CurrentRun:
+        return self.__enter__()
+
+    async def __aexit__(self, *raised: Any) -> None:
+        self.__exit__(*raised)
+
     def __call__(self, function: _Function) -> _Function:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError("run() can't decorate a generator: put `with run(...)` around the loop over it")
@@ -62,7 +68,7 @@ def run(
         tracer_provider: The provider that has the processor, if that is not the global one.
     """
     if not isinstance(name, str):
-        raise TypeError(f"name must be a string, not {name!r}")
+        raise TypeError(f'name must be a string, as in run("my-agent"), not {name!r}')
     tokens, usd = check_option("budget_tokens", budget_tokens), check_option("budget_usd", budget_usd)
     return _Marker(lambda: _marked(name, tokens, usd, tracer_provider))
 

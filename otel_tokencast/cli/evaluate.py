@@ -1,12 +1,13 @@
-from pathlib import Path
-
 import click
 import orjson
 
 from otel_tokencast.cli.inputs import paths_argument, runs_from
 from otel_tokencast.cli.models import explained, forecast_model_option, source_option, task_option
-from otel_tokencast.cli.terminal import BadInput, counted, echo, note
+from otel_tokencast.cli.outputs import check_output, sparing_inputs, write_page
+from otel_tokencast.cli.terminal import counted, echo, note
 from otel_tokencast.config import Config
+
+_FEW_RUNS = 20
 
 
 @click.command()
@@ -38,6 +39,7 @@ def evaluate(
     The runs are played in order, as a new process would meet them. Forecasts are compared with the median of
     the same agent's other tasks. Use runs that the model was not trained on.
     """
+    check_output(output, paths)
     with explained():
         from otel_tokencast.cli.scores import evaluation_data, print_evaluation
         from otel_tokencast.forecast.loading import load_forecaster
@@ -50,7 +52,7 @@ def evaluate(
         forecaster = load_forecaster(forecast_model, learn=not no_history)
         trained_on = forecaster.history.recent_runs()
         watcher = Watcher(forecaster)
-        runs = runs_from(paths, Config(), forecaster=watcher, steps=False)
+        runs = sparing_inputs(runs_from(paths, Config(), forecaster=watcher, steps=False), output)
         trials = labelled(runs, watcher.ended, task_attribute, source_attribute)
         evaluation = evaluate_trials(trials)
     if as_json:
@@ -61,8 +63,7 @@ def evaluate(
         note(f"Left out {counted(evaluation.left_out, 'run')} with no other task to take a median from.")
     if 2 * len(trained_on & {(len(trial.calls), sum(trial.costs)) for trial in trials}) > len(trained_on):
         note("Warning: the model seems to have been trained on these runs, so the scores flatter it.")
-    try:
-        Path(output).write_text(plots_page(evaluation.comparisons[TASK_UPDATE]), encoding="utf-8")
-    except OSError as error:
-        raise BadInput(f"cannot write {output}: {error.strerror}") from None
-    note(f"Wrote the plots to {output}")
+    if (scored := len(trials) - evaluation.left_out) < _FEW_RUNS:
+        note(f"Warning: scores of {counted(scored, 'run')} are mostly chance. Give {_FEW_RUNS} or more.")
+    write_page(output, plots_page(evaluation.comparisons[TASK_UPDATE]))
+    note(f"Scored {forecast_model or 'the bundled model'}, and wrote the plots to {output}")

@@ -79,6 +79,15 @@ class Gates:
         return bool(self._wasteful.count or self._over_budget.count or stuck or self._set_is_over)
 
     @property
+    def blind_budget(self) -> str | None:
+        """Why a budget that was asked for could not have failed."""
+        if self._config.budget_usd and not self._priced:
+            return "--budget-usd can't be checked: no call has a cost"
+        if self._config.budget_tokens and not self._measured:
+            return "--budget-tokens can't be checked: no call has token counts"
+        return None
+
+    @property
     def _set_is_over(self) -> bool:
         if self._total_threshold is None or not self._tokens:
             return False
@@ -88,7 +97,8 @@ class Gates:
         yield self._totals()
         yield from self._caveats()
         yield from self._wasteful.lines(f"over the tail waste threshold of {self._config.waste_threshold:g}")
-        if self._config.budget_tokens or self._config.budget_usd:
+        has_budget = self._config.budget_tokens or self._config.budget_usd
+        if self._over_budget.count or (has_budget and not self.blind_budget):
             yield from self._over_budget.lines("over budget")
         if self._fail_on_stuck:
             yield from self._stuck.lines("stuck")

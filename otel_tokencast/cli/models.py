@@ -6,9 +6,14 @@ from contextlib import contextmanager
 import click
 
 from otel_tokencast.cli.terminal import BadInput
+from otel_tokencast.config import ENV_PREFIX
 
 forecast_model_option = click.option(
-    "--forecast-model", metavar="FILE", help="A model from `train`, in place of the bundled one."
+    "--forecast-model",
+    metavar="FILE",
+    envvar=f"{ENV_PREFIX}FORECAST_MODEL",
+    show_envvar=True,
+    help="A model from `train`, in place of the bundled one.",
 )
 task_option = click.option(
     "--task-attribute",

@@ -50,3 +50,5 @@ def probe(
         note(line)
     if gates.failed:
         raise click.exceptions.Exit(1)
+    if gates.blind_budget:
+        raise BadInput(gates.blind_budget)

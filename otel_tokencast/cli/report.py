@@ -1,12 +1,10 @@
-import os
-import shutil
 from contextlib import closing
-from pathlib import Path
 
 import click
 
 from otel_tokencast.cli.inputs import paths_argument, runs_from
 from otel_tokencast.cli.options import config_options
+from otel_tokencast.cli.outputs import check_output, write_page
 from otel_tokencast.cli.terminal import BadInput, counted, echo, note
 from otel_tokencast.config import Config
 from otel_tokencast.forecast.interface import Forecaster
@@ -56,7 +54,7 @@ def report(
     if no_forecast and forecast_model:
         raise BadInput("--forecast-model has no use with --no-forecast")
     if output != "-":
-        _check_output(output, paths)
+        check_output(output, paths)
     forecaster = None if no_forecast else _forecaster(forecast_model)
 
     fleet = Fleet()
@@ -68,8 +66,8 @@ def report(
     if output == "-":
         echo(page)
     else:
-        _check_output(output, tuple(fleet.sources))  # a folder's files are known only now
-        _write(output, page)
+        check_output(output, fleet.sources)  # a folder's files are known only now
+        write_page(output, page)
         note(f"Wrote {output}: {counted(fleet.runs, 'run')}, {len(page) / 1e6:.1f} MB.")
     if (listed := len(fleet.listed)) < fleet.runs:
         note(
@@ -84,33 +82,3 @@ def _forecaster(path: str | None) -> Forecaster | None:
         return load_or_explain(path, learn=False)
     except ValueError as error:
         raise BadInput(error) from None
-
-
-def _check_output(output: str, inputs: tuple[str, ...]) -> None:
-    """Refuse before a long read what can be seen to fail."""
-    if os.path.isdir(output or "."):
-        raise BadInput(f"cannot write {output}: it is a folder; name a file")
-    if not os.path.isdir(folder := os.path.dirname(output) or "."):
-        raise BadInput(f"cannot write {output}: there is no folder {folder}")
-    if os.path.isfile(output) and any(os.path.isfile(p) and os.path.samefile(p, output) for p in inputs):
-        raise BadInput(f"cannot write {output}: it is one of the files to read")
-
-
-def _write(output: str, page: str) -> None:
-    """A reader, or a crash, finds the old page or the new one and never a part."""
-    try:
-        if os.path.exists(output) and not os.path.isfile(output):  # a device or a pipe is not to be replaced
-            Path(output).write_bytes(page.encode())
-            return
-        target = Path(os.path.realpath(output))
-        draft = target.with_name(f".tokencast-report-{os.getpid()}.tmp")
-        try:
-            with draft.open("xb") as file:
-                if target.exists():
-                    shutil.copymode(target, draft)
-                file.write(page.encode())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise BadInput(f"cannot write {output}: {error.strerror}") from None

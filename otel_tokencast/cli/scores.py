@@ -11,7 +11,7 @@ from otel_tokencast.cli.terminal import echo, safe
 from otel_tokencast.training.evaluation import Evaluation
 from otel_tokencast.training.scoring import TASK_UPDATE, Score, overall, score
 
-_HEADINGS = ("runs", "error", "median's", "ratio", "covered", "interval", "median's")
+_HEADINGS = ("runs", "error", "baseline", "ratio", "covered", "interval score", "baseline")
 
 
 def _by_source(evaluation: Evaluation) -> Iterator[tuple[str, dict[str, Score]]]:
@@ -42,7 +42,8 @@ def _table(heading: str, scores: Mapping[str, Score]) -> str:
 def summary(evaluation: Evaluation) -> str:
     after = overall([score(comparison) for comparison in evaluation.comparisons[TASK_UPDATE].values()])
     ratio = f"{after.error_ratio:.2f}" if after.baseline_error else "none (the history median is never wrong)"
-    return f"error ratio {ratio}, coverage {after.coverage:.0%}, interval score {after.interval_score:,.0f}"
+    interval = f"{after.interval_score:,.0f} (baseline {after.baseline_interval_score:,.0f})"
+    return f"error ratio {ratio}, coverage {after.coverage:.0%}, interval score {interval}"
 
 
 def print_evaluation(evaluation: Evaluation) -> None:
@@ -50,8 +51,10 @@ def print_evaluation(evaluation: Evaluation) -> None:
     echo(_table("point", {point: overall(list(scores.values())) for point, scores in points.items()}))
     if len(points[TASK_UPDATE]) > 1:
         echo(_table(f"{TASK_UPDATE} of", points[TASK_UPDATE]))
-    echo("Error and interval score are in tokens, each beside the history median's. Lower is better.")
+    echo("Errors and interval scores are in tokens, and lower is better. The baseline is the history median.")
     echo(f"After each call: {summary(evaluation)}.")
+    if overall(list(points[TASK_UPDATE].values())).error_ratio >= 1:
+        echo("That is no better than the baseline. Record finish reasons and content, or train on more runs.")
     saved, lost = evaluation.savings
     echo(f"Budget replay: {saved:.1%} of tokens saved, {100 * lost:.1f} points of completion lost.")
 

@@ -1,4 +1,3 @@
-import os
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -6,6 +5,7 @@ import click
 
 from otel_tokencast.cli.inputs import paths_argument, reading, runs_from
 from otel_tokencast.cli.models import explained, source_option, task_option
+from otel_tokencast.cli.outputs import check_output, sparing_inputs
 from otel_tokencast.cli.terminal import BadInput, counted, echo, note
 from otel_tokencast.config import ENV_PREFIX, Config
 
@@ -45,8 +45,7 @@ def train(
     """
     if method and not from_scratch:
         raise BadInput("--method needs --from-scratch")
-    if os.path.isdir(output) or not os.path.isdir(os.path.dirname(output) or "."):
-        raise BadInput(f"cannot write {output}: it must be a file in a folder that exists")
+    check_output(output, paths)
     with explained():
         from otel_tokencast.cli.scores import summary
         from otel_tokencast.forecast.model import BUNDLED, read_model, write_model
@@ -58,7 +57,7 @@ def train(
         from otel_tokencast.training.trials import Trial
 
         recorder = Recorder()
-        runs = runs_from(paths, Config(), forecaster=recorder, steps=False)
+        runs = sparing_inputs(runs_from(paths, Config(), forecaster=recorder, steps=False), output)
         episodes = labelled(runs, recorder.ended, task_attribute, source_attribute)
         check_enough(episodes)
         trials: list[Trial] = []

@@ -41,7 +41,7 @@ def labelled(
             places.append(f"run {number}")
         ended.clear()
     if not items:
-        raise TooFewRuns("no run has ended with token counts for all its LLM calls")
+        raise TooFewRuns("no run has ended with token counts for all its LLM calls. Step lists can't be used")
     if unmet:
         raise TooFewRuns(f"no run's closing span has the attribute {min(unmet)}")
     # A job that always starts with the same message has nothing but its runs to be split by.

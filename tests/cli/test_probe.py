@@ -130,6 +130,18 @@ def test_what_a_gate_cannot_see_is_said(runs):
     assert "$" not in result.stdout
 
 
+@pytest.mark.parametrize(
+    ("run", "flag"), [({"model": "own"}, "--budget-usd"), ({"tokens": None}, "--budget-tokens")]
+)
+def test_a_budget_that_nothing_can_be_checked_against_does_not_pass(runs, run, flag):
+    blind = saved.agent_run(0, **run)
+    result = probe(runs(blind), flag, 100_000)
+    assert result.exit_code == 2
+    assert f"{flag} can't be checked" in result.stderr
+    assert "over budget" not in result.stderr
+    assert probe(runs(blind, saved.agent_run(0)), flag, 100_000).exit_code == 0
+
+
 def test_prices_come_as_json_or_from_a_file(runs, tmp_path):
     path, prices = runs(saved.agent_run(0, model="own")), '{"own": {"input": 5, "output": 5}}'
     (tmp_path / "prices.json").write_text(prices, encoding="utf-16")

@@ -123,3 +123,11 @@ def test_a_bad_variable_logs_once_and_takes_the_default(monkeypatch, caplog, nam
 def test_a_damaged_model_given_by_keyword_raises():
     with pytest.raises(ValueError, match="model"):
         TokenCastSpanProcessor(forecast_model=__file__)
+
+
+def test_a_misspelled_variable_is_logged(monkeypatch, caplog):
+    monkeypatch.setenv("OTEL_PYTHON_TOKENCAST_BUDGET_TOKEN", "5")
+    monkeypatch.setenv("OTEL_PYTHON_TOKENCAST_BUDGET_USD", "5")
+    Tracing()
+    (message,) = caplog.messages
+    assert "BUDGET_TOKEN," in message

@@ -64,3 +64,27 @@ def test_a_run_that_goes_on_after_eviction_keeps_its_name_and_budget():
         tracing.chat()
         assert (current.tokens, current.stop_kind) == (220, "over_budget")
     assert tracing.values("run.name") == ["job"] * 3
+
+
+def test_async_with_marks_a_run():
+    tracing = Tracing()
+
+    async def job():
+        async with run("job", budget_tokens=1e2, tracer_provider=tracing.provider) as current:
+            await asyncio.sleep(0)
+            tracing.chat(100, 1)
+            return current.stop_kind
+
+    assert asyncio.run(job()) == "over_budget"
+    assert tracing.final["run.tokens"] == 101
+
+
+@pytest.mark.parametrize(("budget", "lines"), [({"budget_usd": 1}, 1), ({"budget_tokens": 1}, 0)])
+def test_a_dollar_budget_says_once_that_it_cannot_see_an_unpriced_model(caplog, budget, lines):
+    tracing = Tracing()
+    with run("job", tracer_provider=tracing.provider, **budget):
+        tracing.chat()
+        assert "no price" not in caplog.text
+        tracing.chat(model="own")
+        tracing.chat(model="own")
+    assert caplog.text.count("no price") == lines

@@ -130,6 +130,26 @@ def test_estimate_uses_saved_runs_or_a_trained_model(folder):
         assert 300_000 < total["tokens"] < 520_000
         assert total["cold"] is False
         assert "Check --agent" in command("estimate", "--agent", "reveiwer", *source).stderr
+        assert "Check --model" in command("estimate", "--model", "gpt-5", *source).stderr
+
+
+def test_the_processors_variable_names_the_model_here_too(folder):
+    variables = {"OTEL_PYTHON_TOKENCAST_FORECAST_MODEL": str(folder / "own.model")}
+    assert json.loads(command("estimate", "--json", env=variables).stdout)["cold"] is False
+    assert "own.model" in command("evaluate", folder / "later.jsonl", env=variables).stderr
+
+
+def test_evaluate_warns_of_too_few_runs(folder, tmp_path):
+    assert "mostly chance" in command("evaluate", save_reviews(tmp_path / "few.jsonl", range(5))).stderr
+    assert "mostly chance" not in command("evaluate", folder / "later.jsonl").stderr
+
+
+@pytest.mark.parametrize("name", ["train", "evaluate"])
+@pytest.mark.parametrize("given", ["runs.jsonl", "."])
+def test_traces_are_never_overwritten(tmp_path, name, given):
+    before = Path(save_reviews(tmp_path / "runs.jsonl", range(12))).read_bytes()
+    assert "one of the files to read" in command(name, given, "-o", "runs.jsonl", code=2).stderr
+    assert Path("runs.jsonl").read_bytes() == before
 
 
 @pytest.mark.parametrize(
@@ -142,6 +162,7 @@ def test_estimate_uses_saved_runs_or_a_trained_model(folder):
         ("train absent.jsonl", "absent.jsonl"),
         ("evaluate few.jsonl", "at least two tasks"),
         ("evaluate few.jsonl --forecast-model few.jsonl", "not a model file"),
+        ("estimate --history few.jsonl few.jsonl", "is a file, not a task"),
         ("estimate --forecast-model absent", "absent can't be read"),
     ],
 )

@@ -113,6 +113,7 @@ def test_even_a_cold_forecast_warns_before_the_call_that_breaks_the_budget(budge
         tracing.loopy()
     calls = [report for report in tracing.reports if "call.tokens" in report]
     forecast, broken = (
-        [f"alert.{name}" in call for call in calls].index(True) for name in ("forecast_over_budget", "over_budget")
+        [f"alert.{name}" in call for call in calls].index(True)
+        for name in ("forecast_over_budget", "over_budget")
     )
     assert forecast < broken

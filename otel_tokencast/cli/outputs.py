@@ -1,0 +1,48 @@
+"""What every command that writes a file shares."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from otel_tokencast.cli.terminal import BadInput
+from otel_tokencast.runs.record import RunRecord
+
+
+def check_output(output: str, inputs: Iterable[str]) -> None:
+    """Refuse before a long read what can be seen to fail."""
+    if os.path.isdir(output or "."):
+        raise BadInput(f"cannot write {output}: it is a folder; name a file")
+    if not os.path.isdir(folder := os.path.dirname(output) or "."):
+        raise BadInput(f"cannot write {output}: there is no folder {folder}")
+    if os.path.isfile(output) and any(os.path.isfile(p) and os.path.samefile(p, output) for p in inputs):
+        raise BadInput(f"cannot write {output}: it is one of the files to read")
+
+
+def sparing_inputs(runs: Iterable[RunRecord], output: str) -> Iterator[RunRecord]:
+    """The runs, unless one comes from `output`. Only reading tells which of a folder's files have runs."""
+    checked = None
+    for run in runs:
+        if run.source != checked:
+            check_output(output, [checked := run.source])
+        yield run
+
+
+def write_page(output: str, page: str) -> None:
+    """A reader, or a crash, finds the old page or the new one and never a part."""
+    try:
+        if os.path.exists(output) and not os.path.isfile(output):  # a device or a pipe is not to be replaced
+            Path(output).write_bytes(page.encode())
+            return
+        target = Path(os.path.realpath(output))
+        draft = target.with_name(f".tokencast-page-{os.getpid()}.tmp")
+        try:
+            with draft.open("xb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                file.write(page.encode())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise BadInput(f"cannot write {output}: {error.strerror}") from None
