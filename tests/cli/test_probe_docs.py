@@ -33,7 +33,8 @@ def test_the_ci_recipe_fails_once_an_agent_is_stuck(tmp_path, monkeypatch):
                 failing = {"gen_ai.operation.name": "execute_tool", "error.type": "KeyError"}
                 tracer.start_span("quote", attributes=failing).end()
             usage = {"gen_ai.usage.input_tokens": 90, "gen_ai.usage.output_tokens": 10}
-            tracer.start_span("chat", attributes={"gen_ai.operation.name": "chat", **usage}).end()
+            chat = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4o"}
+            tracer.start_span("chat", attributes=chat | usage).end()
         return CliRunner().invoke(main, shlex.split(block("sh"))[1:], catch_exceptions=False)
 
     with scope["traces"]:
