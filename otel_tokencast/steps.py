@@ -33,7 +33,6 @@ class ToolCall:
     arguments: str | None = None  # as recorded, usually JSON; None when not recorded
     result: str | None = None  # None when not recorded
     failed: bool = False
-    error_type: str | None = None  # `error.type`, or the exception's class
     paused: bool = False  # interrupted or cancelled, which is no failure, and may run again
 
 

@@ -148,7 +148,7 @@ def read_tool_call(span: Span) -> ToolCall | None:
         causes = (label(stated), raised, span.status_message)
         tool.paused = any(cause and _CONTROL_FLOW.match(cause) for cause in causes)
     if failed and not tool.paused:
-        tool.failed, tool.error_type = True, label(stated) or raised
+        tool.failed = True
         if tool.result is None:
             message = text(event_field(span, "exception", "exception.message"))
             tool.result = message or span.status_message or None
