@@ -1,4 +1,3 @@
-import re
 import shlex
 from pathlib import Path
 
@@ -6,12 +5,11 @@ from click.testing import CliRunner
 from opentelemetry.sdk.trace import TracerProvider
 
 from otel_tokencast.cli import main
-
-PAGE = (Path(__file__).parents[2] / "docs" / "files.md").read_text(encoding="utf-8")
+from tests.support.manual import blocks
 
 
 def block(language):
-    return re.search(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)[1]
+    return blocks("docs/files.md", language)[0]
 
 
 def test_the_step_list_example(tokenizer, tmp_path, monkeypatch):

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import re
 import subprocess
 import sys
 import time
@@ -16,6 +15,7 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.trace.export import SpanExporter
 
 from examples.fake_model import BAD_PRICE, FakeModel, reply
+from tests.support.manual import blocks
 from tests.support.pipeline import CONFIG, Collector, Inbox, Prometheus, alertmanager, eventually
 from tests.support.shop_agent import reporting, run_agent
 
@@ -162,7 +162,7 @@ def test_the_counters_equal_the_bill_across_batches_and_collectors(servers, day)
 
 
 def test_spend_by_customer_follows_the_baggage(servers, day):
-    [query] = re.findall(r"```promql\n(.*?)```", (CONFIG.parent / "docs/alerts.md").read_text(), re.DOTALL)
+    [query] = blocks("docs/alerts.md", "promql")
     spend = {labels["customer"]: cost for labels, cost in servers.prometheus.query(query)}
     assert spend == pytest.approx({customer: cost_of(replies) for customer, replies in day.billed.items()})
 

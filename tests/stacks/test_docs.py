@@ -1,6 +1,5 @@
 """The code in the pages on stacks and budgets is code that runs."""
 
-import re
 import shutil
 import subprocess
 import sys
@@ -8,11 +7,7 @@ import textwrap
 
 import pytest
 
-from tests.support.stacks import ROOT
-
-
-def python_blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
+from tests.support.manual import ROOT, blocks
 
 
 def is_in_an_example(block):
@@ -24,13 +19,13 @@ def is_in_an_example(block):
 
 @pytest.mark.parametrize("page", ["stacks.md", "budgets.md"])
 def test_each_block_is_taken_from_an_example(page):
-    blocks = [block for block in python_blocks(page) if "DIALECT" not in block]
-    assert blocks
-    assert [block for block in blocks if not is_in_an_example(block)] == []
+    snippets = [block for block in blocks(f"docs/{page}", "python") if "DIALECT" not in block]
+    assert snippets
+    assert [block for block in snippets if not is_in_an_example(block)] == []
 
 
 def test_one_new_file_adds_a_stack(tmp_path):
-    (dialect,) = [block for block in python_blocks("stacks.md") if "DIALECT" in block]
+    (dialect,) = [block for block in blocks("docs/stacks.md", "python") if "DIALECT" in block]
     package = shutil.copytree(ROOT / "otel_tokencast", tmp_path / "otel_tokencast")
     (package / "dialects/stacks/acme.py").write_text(dialect)
     application = """

@@ -12,7 +12,8 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 from examples import record_only_sampler
 from otel_tokencast import TokenCastSpanProcessor
-from tests.support.stacks import ROOT, assert_loopy, having, run_python
+from tests.support.manual import ROOT
+from tests.support.stacks import assert_loopy, having, run_python
 
 ZERO_CODE = {
     "launcher": [Path(sys.executable).with_name("opentelemetry-instrument")],

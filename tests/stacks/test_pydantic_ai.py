@@ -15,6 +15,7 @@ from tests.support.stacks import (
     ONLY_REPEAT_SEEN,
     assert_loopy,
     assert_quiet,
+    cancel_in_a_tool,
     having,
     new_provider,
     totals,
@@ -27,18 +28,13 @@ def provider_and_spans():
 
 
 @pytest.fixture
-def spans(provider_and_spans):
-    return provider_and_spans[1]
+def tracer(provider):
+    return provider.get_tracer("app")
 
 
 @pytest.fixture
-def tracer(provider_and_spans):
-    return provider_and_spans[0].get_tracer("app")
-
-
-@pytest.fixture
-def agent(provider_and_spans):
-    return functools.partial(shopper, provider_and_spans[0])
+def agent(provider):
+    return functools.partial(shopper, provider)
 
 
 def test_streamed_chat_completions(agent, spans):
@@ -100,17 +96,7 @@ def test_one_of_several_parallel_tools_fails(agent, spans):
 
 
 def test_a_run_cancelled_in_a_tool_is_closed_and_has_no_failure(agent, spans):
-    async def cancel(url):
-        async def wait() -> str:
-            task.cancel()
-            await asyncio.sleep(60)
-
-        task = asyncio.create_task(agent(url, wait).run(shop.TASK))
-        with pytest.raises(asyncio.CancelledError):
-            await task
-
-    with FakeModel(script(SEARCH, ("wait", {}), answer="Done")) as model:
-        asyncio.run(cancel(model.base_url))
+    cancel_in_a_tool(lambda url, wait: agent(url, wait).run(shop.TASK))
     assert totals(spans()) == [(2310, 2, 2)]
     assert_quiet(spans())
 

@@ -1,10 +1,10 @@
 """Running real frameworks against the scripted model, and reading what they export."""
 
+import asyncio
 import importlib.util
 import os
 import subprocess
 import sys
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -12,10 +12,11 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from examples.fake_model import SEARCH, FakeModel, script
 from otel_tokencast import TokenCastSpanProcessor
 from otel_tokencast.demo.receiver import Receiver
-
-ROOT = Path(__file__).parents[2]
+from tests.support.manual import ROOT
+from tests.support.tracing import ours
 
 # The `loopy` scenario, priced as gpt-4o.
 _TOTALS = {
@@ -94,13 +95,26 @@ def new_provider(**options):
     return provider, exporter.get_finished_spans
 
 
+def cancel_in_a_tool(start):
+    """Cancel a run from inside its second tool. `start` takes the model's URL and that tool."""
+
+    async def cancel(url):
+        async def wait() -> str:
+            """Wait."""
+            task.cancel()
+            await asyncio.sleep(60)
+
+        task = asyncio.create_task(start(url, wait))
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    with FakeModel(script(SEARCH, ("wait", {}), answer="Done")) as model:
+        asyncio.run(cancel(model.base_url))
+
+
 def having(name, spans):
     """Our attributes, without their prefix, for each span that has the one named."""
-    return [
-        {k.removeprefix("tokencast."): v for k, v in span.attributes.items() if k.startswith("tokencast.")}
-        for span in spans
-        if f"tokencast.{name}" in span.attributes
-    ]
+    return [ours(span.attributes) for span in spans if f"tokencast.{name}" in span.attributes]
 
 
 def totals(spans):

@@ -7,7 +7,15 @@ import pytest
 
 from examples import shop
 from examples.fake_model import BAD_PRICE, GOOD_PRICE, SEARCH, FakeModel, reply, script
-from tests.support.stacks import assert_loopy, assert_quiet, having, needs, new_provider, totals
+from tests.support.stacks import (
+    assert_loopy,
+    assert_quiet,
+    cancel_in_a_tool,
+    having,
+    needs,
+    new_provider,
+    totals,
+)
 
 needs("langgraph")
 
@@ -36,16 +44,6 @@ def provider_and_spans(request, monkeypatch, offline):
     request.param().instrument(tracer_provider=provider)
     yield provider, spans
     request.param().uninstrument()
-
-
-@pytest.fixture
-def provider(provider_and_spans):
-    return provider_and_spans[0]
-
-
-@pytest.fixture
-def spans(provider_and_spans):
-    return provider_and_spans[1]
 
 
 def chat(url, stream_usage=True, **options):
@@ -152,18 +150,7 @@ def test_a_run_that_hits_the_frameworks_limit(spans):
 
 
 def test_a_run_cancelled_in_a_tool_is_closed_and_has_no_failure(spans):
-    async def cancel(url):
-        async def wait() -> str:
-            """Wait."""
-            task.cancel()
-            await asyncio.sleep(60)
-
-        task = asyncio.create_task(agent(url, wait).ainvoke(TASK))
-        with pytest.raises(asyncio.CancelledError):
-            await task
-
-    with FakeModel(script(SEARCH, ("wait", {}), answer="Done")) as model:
-        asyncio.run(cancel(model.base_url))
+    cancel_in_a_tool(lambda url, wait: agent(url, wait).ainvoke(TASK))
     assert [run[:2] for run in totals(spans())] == [(2310, 2)]
     assert_quiet(spans())
 

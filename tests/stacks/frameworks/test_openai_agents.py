@@ -7,7 +7,16 @@ import pytest
 
 from examples import shop
 from examples.fake_model import BAD_PRICE, GOOD_PRICE, SEARCH, FakeModel, reply, script
-from tests.support.stacks import FAILURE_SEEN, assert_loopy, assert_quiet, having, needs, new_provider, totals
+from tests.support.stacks import (
+    FAILURE_SEEN,
+    assert_loopy,
+    assert_quiet,
+    cancel_in_a_tool,
+    having,
+    needs,
+    new_provider,
+    totals,
+)
 
 needs("agents")
 
@@ -27,16 +36,6 @@ def provider_and_spans():
     OpenAIAgentsInstrumentor().instrument(tracer_provider=provider)
     yield provider, spans
     OpenAIAgentsInstrumentor().uninstrument()
-
-
-@pytest.fixture
-def provider(provider_and_spans):
-    return provider_and_spans[0]
-
-
-@pytest.fixture
-def spans(provider_and_spans):
-    return provider_and_spans[1]
 
 
 def agent(url, *more, name="shopper", api=agents.OpenAIResponsesModel, **options):
@@ -119,17 +118,7 @@ def test_one_of_several_parallel_tools_fails(spans):
 
 
 def test_a_run_cancelled_in_a_tool_is_closed_and_has_no_failure(spans):
-    async def cancel(url):
-        async def wait() -> str:
-            task.cancel()
-            await asyncio.sleep(60)
-
-        task = asyncio.create_task(agents.Runner.run(agent(url, agents.function_tool(wait)), shop.TASK))
-        with pytest.raises(asyncio.CancelledError):
-            await task
-
-    with FakeModel(script(SEARCH, ("wait", {}), answer="Done")) as model:
-        asyncio.run(cancel(model.base_url))
+    cancel_in_a_tool(lambda url, wait: agents.Runner.run(agent(url, agents.function_tool(wait)), shop.TASK))
     assert totals(spans()) == [(2310, 2, 2)]
     assert_quiet(spans())
 
